@@ -1,0 +1,52 @@
+"""The match stage of a recommender: from a log of who touched what to the top few hundred items."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+__version__ = "0.1.0"
+
+# Names are imported when first used, so that a command pays only for what it needs.
+_HOMES = {
+    "read": "data.reading.logs",
+    "splits": "data.splits",
+    "Interactions": "data.interactions",
+    "load": "recommender.recommender",
+    "Recommender": "recommender.recommender",
+    "Hits": "recommender.recommender",
+    "evaluate": "evaluation.evaluate",
+    "threads": "machine",
+    "InputError": "errors",
+}
+
+if TYPE_CHECKING:
+    from matchstage.data import splits as splits
+    from matchstage.data.interactions import Interactions as Interactions
+    from matchstage.data.reading.logs import read as read
+    from matchstage.errors import InputError as InputError
+    from matchstage.evaluation.evaluate import evaluate as evaluate
+    from matchstage.machine import threads as threads
+    from matchstage.models.registry import *  # noqa: F403
+    from matchstage.recommender.recommender import Hits as Hits
+    from matchstage.recommender.recommender import Recommender as Recommender
+    from matchstage.recommender.recommender import load as load
+
+
+def __getattr__(name: str) -> Any:
+    if name in _HOMES:
+        home = import_module(f"matchstage.{_HOMES[name]}")
+        found = getattr(home, name, home)
+    elif name[0].isupper() and name in _models():
+        found = _models()[name]
+    else:
+        raise AttributeError(f"module 'matchstage' has no attribute {name!r}")
+    globals()[name] = found
+    return found
+
+
+def __dir__() -> list[str]:
+    return sorted([*_HOMES, *_models(), "__version__"])
+
+
+def _models() -> dict[str, type]:
+    models = import_module("matchstage.models.registry").MODELS
+    return {model.__name__: model for model in models.values()}

@@ -1,0 +1,3 @@
+from matchstage.cli.main import main
+
+main()

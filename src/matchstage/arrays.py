@@ -1,0 +1,17 @@
+"""The array types that pass between modules."""
+
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+Floats: TypeAlias = NDArray[np.floating[Any]]
+Ints: TypeAlias = NDArray[np.integer[Any]]
+Mask: TypeAlias = NDArray[np.bool_]
+
+
+def read_only(array: np.ndarray) -> np.ndarray:
+    """A view like a memory-mapped one, so that Numba compiles one kernel for both."""
+    view = array.view()
+    view.flags.writeable = False
+    return view

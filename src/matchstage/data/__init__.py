@@ -1,0 +1,1 @@
+"""Logs as dense integers: reading, the vocabulary, histories and splits."""

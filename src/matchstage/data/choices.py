@@ -1,0 +1,28 @@
+"""How a log was read. A model stores these choices, so later files are read the same way."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Literal, TypeAlias
+
+Role: TypeAlias = Literal["user", "item", "time", "position", "value"]
+NO_COLUMN = "none"
+
+
+@dataclass(frozen=True)
+class Choices:
+    """None means "work it out" on the way in, and "the log has none" on the way out."""
+
+    user: str | None = None
+    item: str | None = None
+    time: str | None = None
+    position: str | None = None
+    value: str | None = None
+    min_value: float | None = None
+    time_format: str | None = None
+    encoding: str | None = None
+    ordered: bool = False
+    """The order of the rows is the order of the events."""
+    verbatim_users: bool = False
+    verbatim_items: bool = False
+    """The column has real ids spelled like `2.0` or `NA`, so nothing in it is tidied."""

@@ -1,0 +1,62 @@
+"""A log that has been read: who touched what, as dense integers with their vocabularies."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+
+import numpy as np
+
+from matchstage.arrays import Ints, Mask
+from matchstage.data.choices import Choices
+from matchstage.data.histories import Histories
+from matchstage.data.vocabulary import Vocabulary
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Interactions:
+    users: Vocabulary
+    items: Vocabulary
+    histories: Histories
+    """One row for each user."""
+    choices: Choices = field(default_factory=Choices)
+    source: str = "the log"
+    left_out: dict[str, int] = field(default_factory=dict)
+    """Rows of the source that are not events, by reason."""
+
+    def __len__(self) -> int:
+        return len(self.histories.items)
+
+    def __repr__(self) -> str:
+        return f"{len(self):,} events of {len(self.users):,} users and {len(self.items):,} items"
+
+    @property
+    def ordered(self) -> bool:
+        """Whether histories are sequences. Otherwise they are sets."""
+        return bool(self.choices.time or self.choices.position or self.choices.ordered)
+
+    @cached_property
+    def sets(self) -> Histories:
+        return self.histories.sets()
+
+    @property
+    def repeat_share(self) -> float:
+        """The share of events whose user had already touched the item."""
+        return 1 - len(self.sets.items) / max(len(self), 1)
+
+    def popularity(self) -> Ints:
+        """How many users touched each item."""
+        return np.bincount(self.sets.items, minlength=len(self.items))
+
+    def where(self, keep: Mask) -> Interactions:
+        """Only the events marked, and only the users and items that they name."""
+        kept = self.histories.where(keep)
+        users = np.flatnonzero(kept.lengths)
+        used = np.bincount(kept.items, minlength=len(self.items)) > 0
+        return replace(
+            self,
+            users=self.users.subset(users),
+            items=self.items.subset(np.flatnonzero(used)),
+            histories=kept.take(users).renumbered(np.cumsum(used) - 1),
+            left_out={},
+        )

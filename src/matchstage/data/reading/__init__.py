@@ -1,0 +1,1 @@
+"""From files and tables, as people really save them, to Interactions."""

@@ -1,0 +1,80 @@
+"""Which column is the user, the item, the time: from a flag, or from its usual name."""
+
+import re
+from collections.abc import Mapping, Sequence
+
+from matchstage.data.choices import NO_COLUMN
+from matchstage.errors import InputError
+
+RATINGS = "rating ratings stars score"
+# A later group counts only where no column is in an earlier one: an invoice stands in for the
+# user only in a log that has no customer.
+USUAL_NAMES: dict[str, list[str]] = {
+    "user": [
+        "user uid username customer cust client visitor member reviewer shopper buyer session sid",
+        "account basket cart order invoice transaction playlist",
+    ],
+    "item": [
+        "item iid product stock sku article movie asin isbn track song video book business anime",
+        "game artist content page",
+    ],
+    "time": [
+        "timestamp datetime ts eventtime eventtimestamp unixtime epoch invoicedate",
+        "time date eventdate orderdate purchasedate transactiondate createdat",
+    ],
+    "position": ["position pos seq sequence step"],
+    "value": [RATINGS, "quantity qty count playcount plays weight value"],
+    "name": ["name title itemname productname producttitle", "description label"],
+}
+ID_ENDINGS = ("id", "code", "no", "number", "key")
+
+
+def plain(name: str) -> str:
+    """A column's name without case, spaces or punctuation."""
+    return re.sub(r"[\W_]+", "", name.casefold())
+
+
+def candidates(role: str, columns: Sequence[str], given: str | None = None) -> list[str]:
+    """The columns with the best claim to a role."""
+    if given is not None:
+        return [c for c in columns if c == given] or [c for c in columns if plain(c) == plain(given)]
+    endings = ID_ENDINGS if role in ("user", "item") else ()
+    for group in USUAL_NAMES[role]:
+        found: list[str] = []
+        for stem in group.split():
+            # product_id beside product is the id beside the name.
+            coded = [c for c in columns if plain(c) in [stem + ending for ending in endings]]
+            found += coded or [c for c in columns if plain(c) == stem]
+        if found:
+            return found
+    return []
+
+
+def choose(
+    source: str, columns: Sequence[str], given: Mapping[str, str | None], required: Sequence[str]
+) -> dict[str, str]:
+    """The column for each role in `given` that has one."""
+    chosen: dict[str, str] = {}
+    # Named columns are settled first, so that no other role guesses them.
+    for role in sorted(given, key=lambda role: given[role] is None):
+        name = given[role]
+        if name == NO_COLUMN and role not in required:
+            continue
+        free = [column for column in columns if column not in chosen.values()]
+        found = candidates(role, free, name)
+        if len(found) > 1:
+            raise InputError(
+                f"{source} has more than one column that could be the {role}: "
+                f"{', '.join(found)}. Choose one with --{role}-col."
+            )
+        if found:
+            chosen[role] = found[0]
+        elif name is not None and candidates(role, columns, name):
+            raise InputError(f"The column {name} of {source} cannot play two roles.")
+        elif name is not None or role in required:
+            called = "" if name is None else f" called {name}"
+            raise InputError(
+                f"{source} has no {role} column{called}. Its columns are: "
+                f"{', '.join(column[:40] for column in columns[:30])}. Choose one with --{role}-col."
+            )
+    return chosen

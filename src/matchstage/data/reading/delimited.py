@@ -1,0 +1,124 @@
+"""Delimited text to a table of strings: find the header, then parse strictly."""
+
+import csv
+import io
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import islice
+from typing import TypeAlias
+
+import polars as pl
+
+from matchstage.errors import InputError
+
+SEPARATORS = ",;\t|"
+HEADER_SEARCH_LINES = 100
+MOVIELENS_HEADER = b"user\titem\trating\ttimestamp\n"
+
+Recognise: TypeAlias = Callable[[Sequence[str]], int]
+"""How many of the wanted columns a row names."""
+
+
+@dataclass(frozen=True)
+class Header:
+    line: int
+    separator: str
+    names: list[str]
+
+
+def parse(data: bytes, source: str, recognise: Recognise) -> tuple[pl.DataFrame, int]:
+    """The table, and the line number of its first row."""
+    added = 0
+    first = io.BytesIO(data).readline().strip().split(b"::")
+    if len(first) == 4 and first[0].isdigit():
+        data, added = MOVIELENS_HEADER + data.replace(b"::", b"\t"), 1
+    header = _find_header(data, source, recognise)
+    body = io.BytesIO(data)
+    for _ in islice(body, header.line):
+        pass
+    rows = body.read()
+    table = _parse_quickly(rows, header)
+    if table is None:
+        table = _parse_carefully(rows, header, source)
+    return table, header.line + 1 - added
+
+
+def _find_header(data: bytes, source: str, recognise: Recognise) -> Header:
+    """The first row that names most of our columns. Titles and notes above it name fewer."""
+    best: tuple[int, int, Header] | None = None
+    for number, line in enumerate(islice(io.BytesIO(data), HEADER_SEARCH_LINES), 1):
+        for separator in SEPARATORS:
+            reader = csv.reader(
+                [line[: csv.field_size_limit()].decode(errors="replace")],
+                delimiter=separator,
+                skipinitialspace=True,
+            )
+            names = [name.strip() for name in next(reader, [])]
+            claim = (recognise(names), sum(map(bool, names)))
+            if claim[1] and (best is None or claim > best[:2]):
+                best = (*claim, Header(number, separator, names))
+    if best is None:
+        raise InputError(f"{source} is empty. It needs a header row and then one row an event.")
+    known, _, header = best
+    if not known and any(name.isdigit() for name in header.names):
+        raise InputError(
+            f"{source} seems to have no header: line {header.line} reads "
+            f"{header.separator.join(header.names)[:80]!r}. Add a first line such as user,item."
+        )
+    return header
+
+
+def _distinct(names: Sequence[str]) -> list[str]:
+    """Names for Polars, which refuses repeats. Trailing spaces keep a repeat an ambiguity."""
+    return [name + " " * names[:at].count(name) for at, name in enumerate(names)]
+
+
+def _parse_quickly(rows: bytes, header: Header) -> pl.DataFrame | None:
+    """Polars' reading, or None where it fails or may have filled in a short row."""
+    schema = dict.fromkeys(_distinct(header.names), pl.String)
+    try:
+        table = pl.read_csv(rows, has_header=False, separator=header.separator, schema=schema)
+    except pl.exceptions.PolarsError:
+        return None
+    if f'{header.separator} "'.encode() in rows:
+        return None
+    if table[:, -1].has_nulls():
+        separator = header.separator
+        inside = table.select(pl.all().str.count_matches(separator, literal=True).sum()).row(0)
+        empty = table.select(pl.all_horizontal(pl.all().is_null()).sum()).item()
+        # Only truly blank lines may lack separators, and a line of them alone is counted as a row.
+        if rows.count(separator.encode()) - sum(inside) != (table.height - empty) * (table.width - 1):
+            return None
+        if empty and rows.count(b"\n" + separator.encode() * 2):
+            return None
+    return table
+
+
+def _parse_carefully(rows: bytes, header: Header, source: str) -> pl.DataFrame:
+    """The standard library's reading: slower, but it knows each row's line and length."""
+    schema = dict.fromkeys(_distinct(header.names), pl.String)
+    checked = _checked_rows(rows, header, source)
+    batches = iter(lambda: list(islice(checked, 100_000)), [])
+    parts = [pl.DataFrame(batch, schema, orient="row") for batch in batches]
+    return pl.concat([pl.DataFrame(schema=schema), *parts])
+
+
+def _checked_rows(rows: bytes, header: Header, source: str) -> Iterator[list[str | None]]:
+    lines = io.TextIOWrapper(io.BytesIO(rows), "utf-8", newline="")
+    reader = csv.reader(lines, delimiter=header.separator, skipinitialspace=True, strict=True)
+    width, line = len(header.names), header.line + 1
+    named = max(at + 1 for at, name in enumerate(header.names) if name)
+    try:
+        for row in reader:
+            filled = max((at + 1 for at, cell in enumerate(row) if cell.strip()), default=0)
+            if filled > width or (filled and len(row) < named):
+                raise InputError(
+                    f"Line {line} of {source} has {len(row)} fields and the header has {width}: "
+                    f"{header.separator.join(row)[:80]!r}. Mend or remove that line."
+                )
+            yield [cell or None for cell in row[:width]] + [None] * (width - len(row))
+            line = header.line + reader.line_num + 1
+    except csv.Error as error:
+        raise InputError(
+            f"Line {line} of {source} has a stray or unclosed quote ({error}). Mend that line."
+        ) from error

@@ -1,0 +1,75 @@
+"""Files about items: lists of ids, and catalogues of names."""
+
+import csv
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from matchstage.data.choices import Choices
+from matchstage.data.reading import columns
+from matchstage.data.reading.ids import read_ids
+from matchstage.data.reading.sources import open_source
+from matchstage.data.reading.text import as_utf8, read_bytes
+from matchstage.data.vocabulary import Texts, Vocabulary
+from matchstage.errors import InputError
+
+
+def read_id_list(path: Path, known: Vocabulary, encoding: str | None = None) -> list[str]:
+    """One id a line. A line that is no known id is read as the row of a spreadsheet."""
+    text = as_utf8(read_bytes(path), str(path), encoding).decode()
+    lines = [line.strip() for line in text.split("\n")]
+    for at in np.flatnonzero(known.rows(lines) < 0).tolist():
+        for separator in ",;\t":
+            row = next(csv.reader([lines[at][: csv.field_size_limit()]], delimiter=separator), [])
+            cells = [cell.strip() for cell in row if cell.strip()]
+            if len(cells) == 1:
+                lines[at] = cells[0]
+            elif len(cells) > 1 and cells[1].strip("0") and (known.rows(cells) >= 0).any():
+                # Passing over it would leave these items unbanned.
+                raise InputError(
+                    f"Line {at + 1} of {path} has several fields: {lines[at][:60]!r}. "
+                    "Give one item id a line."
+                )
+    return [line for line in lines if line.strip(",;")]
+
+
+def read_names(catalog: Any, items: Vocabulary, choices: Choices) -> Texts:
+    """A name for each item, empty where there is none. Of several names, the commonest wins."""
+
+    def wanted(names: Sequence[str]) -> dict[str, str | None]:
+        as_in_log = choices.item and columns.candidates("item", names, choices.item)
+        bare_id = not columns.candidates("item", names) and columns.candidates("item", names, "id")
+        item = next(iter(as_in_log or bare_id or []), None)
+        return {"item": item, "name": next(iter(columns.candidates("name", names)), None)}
+
+    def recognise(names: Sequence[str]) -> int:
+        return sum(bool(columns.candidates(r, names, name)) for r, name in wanted(names).items())
+
+    source = open_source(catalog, recognise, choices.encoding)
+    if recognise(source.columns) < 2:
+        raise InputError(
+            f"{source.name} needs an item column and a column called name, title or description. "
+            f"Its columns are: {', '.join(source.columns[:30])}."
+        )
+    named = columns.choose(source.name, source.columns, wanted(source.columns), ["item", "name"])
+    ids = read_ids(source, named["item"], anonymous=False, verbatim=choices.verbatim_items)
+    rows = np.append(items.rows(ids.vocabulary.tolist()), -1)[ids.rows]
+    text = source.table[named["name"]].cast(pl.String).str.strip_chars()
+    best = (
+        pl.DataFrame({"row": rows, "name": text})
+        .filter(pl.col("row") >= 0, pl.col("name") != "")
+        .group_by("row", "name")
+        .len()
+        .sort("len", "name", descending=[True, False])
+        .unique("row", keep="first")
+    )
+    if best.is_empty():
+        raise InputError(
+            f"{source.name} names none of the log's items. "
+            f"Check that its column {named['item']} has the same ids as the log."
+        )
+    names = pl.Series([""]).new_from_index(0, len(items)).scatter(best["row"], best["name"])
+    return Texts.of(names.to_list())

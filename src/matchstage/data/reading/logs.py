@@ -1,0 +1,168 @@
+"""A source's rows to events. Every row is kept, or counted under the reason it was not."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any, get_args
+
+import numpy as np
+import polars as pl
+
+from matchstage.arrays import Mask
+from matchstage.data.choices import NO_COLUMN, Choices, Role
+from matchstage.data.histories import Histories, offsets_of
+from matchstage.data.interactions import Interactions
+from matchstage.data.reading import columns
+from matchstage.data.reading.ids import read_ids
+from matchstage.data.reading.numbers import liked, read_numbers
+from matchstage.data.reading.sources import ROW, Source, open_source
+from matchstage.data.reading.times import read_times
+from matchstage.errors import InputError
+
+ROLES: tuple[Role, ...] = get_args(Role)
+REQUIRED: tuple[Role, ...] = ("user", "item")
+
+
+def read(
+    source: Any,
+    *,
+    user: str | None = None,
+    item: str | None = None,
+    time: str | None = None,
+    position: str | None = None,
+    value: str | None = None,
+    min_value: float | None = None,
+    time_format: str | None = None,
+    encoding: str | None = None,
+    ordered: bool = False,
+    like: Choices | None = None,
+) -> Interactions:
+    """Read a log: a CSV, TSV, gzip or Parquet file, a data frame, or a SciPy matrix.
+
+    Columns with usual names are found; name the others, or pass "none" to leave one out.
+    `like` takes an earlier log's choices, such as a model's, in place of guessing again.
+    """
+    if isinstance(source, Interactions):
+        return source
+    given = Choices(user, item, time, position, value, min_value, time_format, encoding, ordered)
+
+    def recognise(names: Sequence[str]) -> int:
+        known = _reuse(given, like, names)
+        return sum(bool(columns.candidates(r, names, getattr(known, r))) for r in REQUIRED)
+
+    opened = open_source(source, recognise, encoding or (like.encoding if like else None))
+    return _events(opened, _reuse(given, like, opened.columns))
+
+
+def _reuse(given: Choices, like: Choices | None, names: Sequence[str]) -> Choices:
+    """The choices given, completed from earlier ones wherever this source has their columns."""
+    if like is None:
+        return given
+    shared = {
+        role: name
+        for role in ROLES
+        if (name := getattr(like, role)) and columns.candidates(role, names, name)
+    }
+    same_layout = all(role in shared for role in REQUIRED)
+    # In a file of the same layout, a column that was left out before stays out.
+    roles = dict.fromkeys(ROLES, NO_COLUMN if same_layout else None) | shared
+    roles |= {role: name for role in ROLES if (name := getattr(given, role))}
+    min_value = given.min_value
+    if min_value is None and "value" in shared and roles["value"] == like.value:
+        min_value = like.min_value
+    return replace(
+        like,
+        **roles,  # type: ignore[arg-type]
+        min_value=min_value,
+        time_format=given.time_format or (like.time_format if "time" in shared else None),
+        ordered=given.ordered or like.ordered,
+    )
+
+
+class _Sieve:
+    """Drops rows, counting each under the first reason that applies."""
+
+    def __init__(self, rows: int) -> None:
+        self.kept = np.ones(rows, bool)
+        self.left_out: dict[str, int] = {}
+
+    def drop(self, marked: Mask | pl.Series, reason: str) -> None:
+        marked = np.asarray(marked.fill_null(False) if isinstance(marked, pl.Series) else marked)
+        if count := int(np.count_nonzero(self.kept & marked)):
+            self.left_out[reason] = count
+            self.kept &= ~marked
+
+
+def _events(source: Source, choices: Choices) -> Interactions:
+    named = columns.choose(source.name, source.columns, {r: getattr(choices, r) for r in ROLES}, REQUIRED)
+    if choices.min_value is not None and "value" not in named:
+        raise InputError(f"--min-value needs a column of values in {source.name}: give --value-col.")
+    # Files joined end to end repeat their header.
+    is_header = pl.all_horizontal(pl.col(named[r]).cast(pl.String) == named[r] for r in REQUIRED)
+    rows = source.table.height
+    table = source.table.select(ROW, *named.values())
+    if all(table[named[role]].dtype == pl.String for role in REQUIRED):
+        table = table.remove(is_header)
+    source = replace(source, table=table)
+    if not table.height:
+        raise InputError(f"{source.name} has no rows below its header.")
+    named = {r: c for r, c in named.items() if r in REQUIRED or table[c].count()}
+
+    users = read_ids(source, named["user"], anonymous=True, verbatim=choices.verbatim_users)
+    items = read_ids(source, named["item"], anonymous=False, verbatim=choices.verbatim_items)
+    sieve = _Sieve(table.height)
+    if rows > table.height:
+        sieve.left_out["repeated header"] = rows - table.height
+    sieve.drop((users.rows < 0) & (items.rows < 0), "empty")
+    sieve.drop(users.rows < 0, "no user")
+    sieve.drop(items.rows < 0, "no item")
+
+    events = {"user": pl.Series(users.rows)}
+    min_value, time_format = choices.min_value, None
+    if "value" in named:
+        counts, min_value = liked(source, named["value"], min_value)
+        sieve.drop(counts.is_null(), f"no {named['value']}")
+        limit = "not above 0" if min_value is None else f"below {min_value:g}"
+        sieve.drop(~counts, f"{named['value']} {limit}")
+    if "time" in named:
+        events["time"], time_format = read_times(source, named["time"], choices.time_format)
+        sieve.drop(events["time"].is_null(), "no time")
+    if "position" in named:
+        events["position"] = read_numbers(source, named["position"], "--position-col")[0]
+        sieve.drop(events["position"].is_null(), "no position")
+    if not sieve.kept.any():
+        reasons = ", ".join(f"{count:,} {reason}" for reason, count in sieve.left_out.items())
+        fix = "Check the columns chosen" + (", or lower --min-value." if min_value else ".")
+        raise InputError(f"No row of {source.name} is left ({reasons}). {fix}")
+
+    frame = pl.DataFrame({**events, "item": items.rows}).filter(pl.Series(sieve.kept))
+    frame = _in_order(frame, choices.ordered)
+    if merged := int(sieve.kept.sum()) - frame.height:
+        sieve.left_out["merged duplicate"] = merged
+    histories = Histories(
+        offsets_of(np.bincount(frame["user"], minlength=len(users.vocabulary))),
+        frame["item"].to_numpy(),
+        frame["time"].to_numpy() if "time" in named else None,
+    )
+    choices = replace(
+        choices,
+        **{role: named.get(role) for role in ROLES},  # type: ignore[arg-type]
+        min_value=min_value,
+        time_format=time_format,
+        verbatim_users=users.verbatim,
+        verbatim_items=items.verbatim,
+    )
+    log = Interactions(users.vocabulary, items.vocabulary, histories, choices, source.name)
+    if not sieve.kept.all():
+        # Ids seen only in dropped rows leave the vocabularies.
+        log = log.where(np.ones(len(log), bool))
+    return replace(log, left_out=sieve.left_out)
+
+
+def _in_order(events: pl.DataFrame, ordered: bool) -> pl.DataFrame:
+    """By user, then time and position. Ties go by item, so the order of rows changes nothing."""
+    keys = [column for column in events.columns if column != "item"]
+    events = events.sort(keys, maintain_order=True) if ordered else events.sort(*keys, "item")
+    if keys == ["user"]:
+        # With no time to tell a duplicate from a second purchase, both rows stay.
+        return events
+    return events.filter(pl.any_horizontal(pl.all().ne_missing(pl.all().shift())))

@@ -1,0 +1,65 @@
+"""Columns of numbers, with a decimal point or a decimal comma, and which values count as likes."""
+
+import polars as pl
+
+from matchstage.data.reading.columns import RATINGS, plain
+from matchstage.data.reading.ids import MISSING
+from matchstage.data.reading.sources import Source
+from matchstage.errors import InputError
+
+RATING_SCALES = (1, 5, 10, 100)
+LIKED_TENTHS = 7
+"""A rating is a like from seven tenths of its scale: 3.5 of 5, 7 of 10."""
+
+
+def readings(text: pl.Series) -> list[pl.Series]:
+    """Every way to read all of a column as numbers: none, one, or two where 1,234 could be either."""
+    numbers = text.cast(pl.Float64, strict=False)
+    if numbers.null_count() == text.null_count():
+        return [numbers.fill_nan(None)]
+    found = []
+    for group, point in ((",", "."), (".", ",")):
+        groups = rf"[{group}\s']"
+        if text.str.contains(rf"^[-+]?(\d+|\d{{1,3}}({groups}\d{{3}})+)([{point}]\d+)?$").all():
+            digits = text.str.replace_all(groups, "").str.replace(",", ".", literal=True)
+            found.append(digits.cast(pl.Float64, strict=False))
+    return found
+
+
+def read_numbers(source: Source, column: str, flag: str) -> list[pl.Series]:
+    """The readings of a column, of which there is at least one."""
+    cells = source.table[column]
+    if cells.dtype.is_numeric() or cells.dtype == pl.Boolean:
+        return [cells.cast(pl.Float64).fill_nan(None)]
+    if cells.dtype.is_nested():
+        raise InputError(f"The column {column} of {source.name} holds {cells.dtype}, not numbers.")
+    text = cells.cast(pl.String).str.strip_chars().replace(["", *MISSING], None)
+    if found := readings(text):
+        return found
+    odd = pl.concat([text.filter(text.str.contains(p)) for p in (r"[^-+\d.,]", ",", ".")])
+    raise source.fault(
+        column,
+        odd[0],
+        f"is not a number like the others. Mend it, or leave the column out with {flag} none.",
+    )
+
+
+def liked(source: Source, column: str, least: float | None) -> tuple[pl.Series, float | None]:
+    """Which rows count, null where there is no value, and the least value that does.
+
+    With no `least`, a rating must be high on its scale and anything else must be above zero.
+    """
+    values, *rivals = read_numbers(source, column, "--value-col")
+    if least is None and plain(column) in RATINGS.split():
+        scale = next((top for top in RATING_SCALES if (values <= top).all()), None)
+        least = scale and scale * LIKED_TENTHS / 10
+    if least is None:
+        return values > 0, None
+    for rival in rivals:
+        if (differ := (values >= least) != (rival >= least)).any():
+            raise source.fault(
+                column,
+                source.table[column].filter(differ)[0].strip(),
+                "could have a decimal comma or a thousands comma. Write it without grouping.",
+            )
+    return values >= least, least

@@ -1,0 +1,124 @@
+"""A column of times as microseconds since 1970, UTC. Times with no zone count as UTC."""
+
+import polars as pl
+
+from matchstage.data.reading.ids import MISSING
+from matchstage.data.reading.numbers import readings
+from matchstage.data.reading.sources import Source
+from matchstage.errors import InputError
+
+MICROSECONDS = {"s": 1e6, "ms": 1e3, "us": 1.0, "ns": 1e-3, "spreadsheet": 86_400e6}
+SPREADSHEET_EPOCH = 25_569
+CLEAR_DATES = [
+    "%Y-%m-%d", "%Y/%m/%d", "%Y.%m.%d", "%Y%m%d",
+    "%d %B %Y", "%d. %B %Y", "%d-%B-%Y", "%d-%B-%y", "%d %B %y", "%B %d %Y", "%d%B%Y",
+]  # fmt: skip
+DATES = {
+    "iso": CLEAR_DATES,
+    "day-first": [*(f"%d{s}%m{s}%{y}" for s in "/-." for y in "Yy"), *CLEAR_DATES],
+    "month-first": [*(f"%m{s}%d{s}%{y}" for s in "/-" for y in "Yy"), *CLEAR_DATES],
+    "year-first": ["%y-%m-%d", *CLEAR_DATES],
+}
+CLOCKS = [
+    " %H:%M:%S%.f", "T%H:%M:%S%.f", "", " %H:%M", "T%H:%M", " %I:%M:%S%.f %p", " %I:%M %p",
+    " %H:%M:%S%.f%#z", "T%H:%M:%S%.f%#z", " %H:%M%#z", "T%H:%M%#z", "%H%M%S", "T%H%M%S%#z",
+]  # fmt: skip
+YEAR_1000 = -30_610_224_000_000_000
+"""Anything earlier is a two-digit year that %Y took for a whole one."""
+
+
+def read_times(source: Source, column: str, form: str | None) -> tuple[pl.Series, str | None]:
+    """The times, null where a cell is empty, and the form in which they were written."""
+    cells = source.table[column]
+    if cells.dtype in (pl.Datetime, pl.Date):
+        return cells.dt.epoch("us"), form
+    if cells.dtype.is_nested():
+        raise InputError(f"The column {column} of {source.name} holds {cells.dtype}, not times.")
+    if form and "%" not in form and form not in (*DATES, *MICROSECONDS):
+        raise InputError(
+            f"{form!r} is not a time format. Use one of {', '.join([*DATES, *MICROSECONDS])}, "
+            "or a pattern such as '%d/%m/%Y %H:%M'."
+        )
+    text = cells.cast(pl.String).str.strip_chars().replace(["", *MISSING], None)
+    numbers = next(iter(readings(text)), None)
+    if numbers is not None and (form in MICROSECONDS or not (form or _are_compact_dates(text))):
+        form = form or _unit(numbers)
+        if form == "spreadsheet":
+            # Days as decimals are too coarse for more than whole seconds.
+            return (((numbers - SPREADSHEET_EPOCH) * 86_400).round() * 1e6).cast(pl.Int64), form
+        times = (numbers * MICROSECONDS[form]).round().cast(pl.Int64, strict=False)
+        if times.null_count() > numbers.null_count():
+            raise source.fault(column, text[numbers.abs().arg_max() or 0], f"is no time in {form}.")
+        return times, form
+    spellings = text.drop_nulls().unique(maintain_order=True)
+    times, form = _read_dates(source, column, spellings, form)
+    return text.replace_strict(spellings, times, default=None, return_dtype=pl.Int64), form
+
+
+def _are_compact_dates(text: pl.Series) -> bool:
+    return text.str.contains(r"^(19|20)\d\d(0[1-9]|1[0-2])[0-3]\d(\d{6})?$").all()
+
+
+def _unit(numbers: pl.Series) -> str:
+    """The one unit that puts these numbers near our century."""
+    if numbers.is_between(25_000, 75_000).all():
+        return "spreadsheet"
+    limits = {"s": 1e11, "ms": 1e14, "us": 1e17}
+    return next((unit for unit, top in limits.items() if (numbers.abs() < top).all()), "ns")
+
+
+def _read_dates(
+    source: Source, column: str, spellings: pl.Series, form: str | None
+) -> tuple[pl.Series, str]:
+    if form and "%" in form:
+        tried = {form: _parse(spellings, form)}
+    else:
+        tidy = spellings.str.replace_all(r"[,\s]+", " ").str.replace(r" ?(UTC|GMT)$", "")
+        tried = {}
+        # "iso" says nothing about day and month, so a later file may still settle that.
+        for order in [form] if form in DATES and form != "iso" else DATES:
+            tried[order] = _parse_mixed(tidy, DATES[order])
+            if order == "iso" and not tried[order].has_nulls():
+                break
+    whole = {order: times for order, times in tried.items() if not times.has_nulls()}
+    if not whole:
+        closest = min(tried.values(), key=pl.Series.null_count)
+        raise source.fault(
+            column,
+            spellings.filter(closest.is_null())[0],
+            "is not a time like the others. Mend it, give --time-format, "
+            "or leave the column out with --time-col none.",
+        )
+    (form, times), *others = whole.items()
+    for other, rival in others:
+        if (differ := times != rival).any():
+            raise source.fault(
+                column,
+                spellings.filter(differ)[0],
+                f"could be {form} or {other}, and no other row settles it. "
+                f"Say which with --time-format {form} or --time-format {other}.",
+            )
+    return times, form
+
+
+def _parse_mixed(text: pl.Series, dates: list[str]) -> pl.Series:
+    """Each value by the first pattern that fits, up to the first value that none fits."""
+    patterns = [date + clock for date in dates for clock in CLOCKS]
+    times = pl.Series([None], dtype=pl.Int64).new_from_index(0, len(text))
+    while (unread := times.is_null().arg_true()).len():
+        example = text.gather(unread[:1])
+        pattern = next((p for p in patterns if not _parse(example, p).has_nulls()), None)
+        if pattern is None:
+            break
+        patterns.remove(pattern)
+        times.scatter(unread, _parse(text.gather(unread), pattern))
+    return times
+
+
+def _parse(text: pl.Series, pattern: str) -> pl.Series:
+    try:
+        parsed = text.str.to_datetime(pattern, time_unit="us", time_zone="UTC", strict=False)
+    except pl.exceptions.PolarsError as error:
+        raise InputError(f"{pattern!r} is not a usable --time-format: {error}") from error
+    times = parsed.dt.epoch("us")
+    return times.set((times < YEAR_1000).fill_null(False), None)

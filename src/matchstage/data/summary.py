@@ -1,0 +1,54 @@
+"""What was read, merged and dropped, in words."""
+
+import numpy as np
+
+from matchstage.data.interactions import Interactions
+
+
+def describe_reading(log: Interactions) -> list[str]:
+    """The lines that every command prints about a log."""
+    choices = log.choices
+    roles = ("user", "item", "time", "position", "value")
+    chosen = [f"{role} = {name}" for role in roles if (name := getattr(choices, role))]
+    lines = [f"Read {log.source}: {log!r}.", f"Columns: {', '.join(chosen)}."]
+    if choices.time_format:
+        lines[-1] += f" Times read as {choices.time_format}."
+    if choices.min_value is not None:
+        lines.append(
+            f"A row counts when {choices.value} is at least {choices.min_value:g} "
+            "(--min-value changes that)."
+        )
+    if log.left_out:
+        reasons = "; ".join(f"{count:,} {reason}" for reason, count in log.left_out.items())
+        lines.append(f"Left out of {len(log) + sum(log.left_out.values()):,} rows: {reasons}.")
+    return lines
+
+
+def describe_contents(log: Interactions) -> list[str]:
+    """The further lines that `inspect` prints."""
+    lines = [
+        "Histories are " + ("sequences." if log.ordered else "sets: the log gives no order."),
+        f"Events a user: {_spread(log.histories.lengths)}.",
+        f"Users an item: {_spread(log.popularity())}.",
+        f"Repeats: {log.repeat_share:.1%} of events.",
+    ]
+    if (times := log.histories.times) is not None:
+        lines.append(f"Time span: {_moment(times.min())} to {_moment(times.max())} UTC.")
+    for role, vocabulary in (("user", log.users), ("item", log.items)):
+        spellings: dict[str, list[str]] = {}
+        for id_ in sorted(vocabulary.tolist()):
+            spellings.setdefault(id_.casefold(), []).append(id_)
+        if twins := [ids for ids in spellings.values() if len(ids) > 1]:
+            lines.append(
+                f"Worth a look: {len(twins):,} {role} ids also occur in another letter case, "
+                f"such as {' and '.join(twins[0])}. They are kept apart."
+            )
+    return lines
+
+
+def _spread(counts: np.ndarray) -> str:
+    return f"least {counts.min():,}, median {np.median(counts):,.0f}, most {counts.max():,}"
+
+
+def _moment(microseconds: np.integer) -> str:
+    return str(np.datetime64(int(microseconds) // 10**6, "s")).replace("T", " ")

@@ -1,0 +1,1 @@
+"""From histories to queries, with no torch."""

@@ -1,0 +1,43 @@
+"""The autoencoders' encoder: a history as a set, summed through a table, then a dense network."""
+
+from dataclasses import dataclass
+from typing import ClassVar
+
+import numpy as np
+from numba import njit
+
+from matchstage.arrays import Floats, Ints, read_only
+from matchstage.data.histories import Histories
+from matchstage.encoders.graph import Network, run
+from matchstage.index.base import Queries
+
+
+@dataclass(frozen=True, eq=False)
+class BagEncoder:
+    kind: ClassVar[str] = "bag"
+
+    table: Floats
+    """(items, width): the first layer's weights."""
+    network: Network
+
+    def encode(self, histories: Histories) -> Queries:
+        sets = histories.sets()
+        sums = np.zeros((len(sets), self.table.shape[1]), np.float32)
+        _add_rows(read_only(self.table), sets.offsets, sets.items, sums)
+        sums *= unit_weights(sets)[:, None]
+        return Queries(run(self.network, sums))
+
+
+def unit_weights(sets: Histories) -> Floats:
+    """The value of each entry of a row's 0/1 vector after L2 normalisation: (rows,)."""
+    return np.asarray(np.maximum(sets.lengths, 1) ** -0.5, np.float32)
+
+
+@njit(nogil=True, cache=True)
+def _add_rows(table: Floats, offsets: Ints, items: Ints, sums: Floats) -> None:
+    for row in range(len(sums)):
+        total = sums[row]
+        for event in range(offsets[row], offsets[row + 1]):
+            vector = table[items[event]]
+            for at in range(len(total)):
+                total[at] += vector[at]

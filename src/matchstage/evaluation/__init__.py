@@ -1,0 +1,1 @@
+"""Honest figures: cases, metrics and their intervals."""

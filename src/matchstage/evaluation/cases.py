@@ -1,0 +1,97 @@
+"""Test cases: a history, and the items that should follow it."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from matchstage.arrays import Ints
+from matchstage.data.histories import Histories
+from matchstage.data.interactions import Interactions
+from matchstage.data.vocabulary import Vocabulary
+from matchstage.errors import InputError
+
+
+@dataclass(frozen=True, eq=False)
+class Cases:
+    """Item numbers past the model's catalogue are items that it does not know."""
+
+    events: Histories
+    starts: Ints
+    lengths: Ints
+    """Case c's history is `lengths[c]` events from `starts[c]`, so prefixes share their events."""
+    targets: Histories
+    """A non-empty set for each case."""
+    users: Ints
+    """Ascending. Cases of one user are not independent, and are resampled together."""
+
+    def __len__(self) -> int:
+        return len(self.starts)
+
+    @classmethod
+    def of_sets(cls, histories: Histories, targets: Histories, drop_seen: bool) -> Cases:
+        """A case for each row. Where seen items cannot be listed, they are not targets either."""
+        targets = targets.sets()
+        if drop_seen:
+            targets = targets.where(~histories.holds(targets))
+        rows = np.flatnonzero(targets.lengths)
+        return cls(histories, histories.offsets[rows], histories.lengths[rows], targets.take(rows), rows)
+
+    @classmethod
+    def of_sessions(cls, sessions: Histories) -> Cases:
+        """A case for each event after a session's first."""
+        positions = sessions.positions
+        events = np.flatnonzero(positions)
+        targets = Histories.of_table(sessions.items[events, None])
+        lengths = positions[events]
+        return cls(sessions, events - lengths, lengths, targets, sessions.owners[events])
+
+    def histories(self, cases: Ints, items: int) -> Histories:
+        """What a model of `items` items is shown."""
+        histories = self.events.spans(self.starts[cases], self.lengths[cases])
+        return histories.where(histories.items < items)
+
+
+def held_out_cases(
+    items: Vocabulary, histories: Interactions, targets: Interactions, drop_seen: bool
+) -> Cases:
+    """A case for each user of `targets`, who may have no history."""
+    rows = histories.users.rows(targets.users.tolist())
+    if (rows < 0).all():
+        raise InputError(
+            f"No user of {targets.source} is in {histories.source}. Check that they belong together."
+        )
+    past, future = _renumbered(items, histories, targets)
+    cases = Cases.of_sets(past.take(rows), future, drop_seen)
+    if not len(cases):
+        raise InputError(
+            f"Every target in {targets.source} is already in its user's history, and seen items "
+            "are dropped. Give other targets, or pass --seen keep."
+        )
+    return cases
+
+
+def session_cases(items: Vocabulary, sessions: Interactions) -> Cases:
+    if not sessions.ordered:
+        raise InputError(
+            f"{sessions.source} has no time or position column, so no next item. "
+            "Name one with --time-col, or pass --ordered if its rows are in order."
+        )
+    cases = Cases.of_sessions(*_renumbered(items, sessions))
+    if not len(cases):
+        raise InputError(f"No session of {sessions.source} has a second event to predict.")
+    return cases
+
+
+def _renumbered(items: Vocabulary, *logs: Interactions) -> list[Histories]:
+    """The logs in the model's item numbers, with new numbers for the items that it lacks."""
+    new: dict[str, int] = {}
+    renumbered = []
+    for log in logs:
+        ids = log.items.tolist()
+        rows = items.rows(ids)
+        for at in np.flatnonzero(rows < 0).tolist():
+            rows[at] = new.setdefault(ids[at], len(items) + len(new))
+        renumbered.append(log.histories.renumbered(rows))
+    return renumbered

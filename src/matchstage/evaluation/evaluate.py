@@ -1,0 +1,88 @@
+"""A fitted model's figures on a test part."""
+
+import logging
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from matchstage.data.interactions import Interactions
+from matchstage.errors import InputError
+from matchstage.evaluation import intervals, metrics
+from matchstage.evaluation.cases import Cases, held_out_cases, session_cases
+from matchstage.evaluation.intervals import Estimate
+from matchstage.machine import require_memory
+from matchstage.recommender.recommender import Recommender, checked_k
+from matchstage.recommender.record import Seen
+
+BYTES_A_RESULT = 64
+LEAK_SHARE = 0.9
+notes = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    cases: int
+    metrics: dict[str, Estimate]
+    """By name and cut-off, such as "ndcg@100"."""
+
+    def as_dict(self) -> dict[str, Any]:
+        figures = {name: estimate._asdict() for name, estimate in self.metrics.items()}
+        return {"cases": self.cases, "metrics": figures}
+
+
+def evaluate(
+    model: Recommender,
+    histories: Any = None,
+    targets: Any = None,
+    *,
+    sessions: Any = None,
+    k: int | Iterable[int] = (20, 50, 100),
+    seen: Seen | None = None,
+) -> Evaluation:
+    """Rank the whole catalogue from `histories` and look for `targets`.
+
+    Or predict every next event of `sessions`. A target that the model does not know is a miss.
+    """
+    cutoffs = sorted(map(checked_k, set(k) if isinstance(k, Iterable) else [k]))
+    if not cutoffs:
+        raise InputError("Give at least one k.")
+    drop_seen = model.drops(seen)
+    if sessions is not None and histories is None and targets is None:
+        cases = session_cases(model.items, model.read(sessions))
+    elif sessions is None and histories is not None and targets is not None:
+        targets = model.read(targets)
+        cases = held_out_cases(model.items, model.read(histories), targets, drop_seen)
+        _note_leak(model, targets, cases)
+    else:
+        raise InputError("Give both --histories and --targets, or --sessions alone.")
+    if unknown := np.sum(cases.targets.items >= len(model.items)):
+        notes.info(f"{unknown:,} of {len(cases.targets.items):,} targets are unknown items: misses.")
+
+    results = len(cases) * min(cutoffs[-1], len(model.items))
+    require_memory(results * BYTES_A_RESULT, "This evaluation", "Lower -k, or test on fewer users.")
+    lists, hits = metrics.listed(model.ranker, cases, cutoffs[-1], drop_seen)
+    values = {
+        f"{name}@{cutoff}": column
+        for cutoff in cutoffs
+        for name, column in metrics.per_case(hits, cases.targets.lengths, cutoff).items()
+    }
+    estimates = intervals.means(np.column_stack(list(values.values())), cases.users)
+    figures = dict(zip(values, estimates, strict=True))
+    for cutoff in cutoffs:
+        figures[f"coverage@{cutoff}"] = intervals.coverage(lists[:, :cutoff], cases.users, len(model.items))
+    return Evaluation(len(cases), figures)
+
+
+def _note_leak(model: Recommender, targets: Interactions, cases: Cases) -> None:
+    """Say so when the answers were in the training log, the commonest way to fool oneself."""
+    if model.users is None or model.histories is None:
+        return
+    users = model.users.rows(targets.users.take(cases.users))
+    share = model.histories.take(users).holds(cases.targets).mean()
+    if share > LEAK_SHARE:
+        notes.warning(
+            f"{share:.0%} of the targets are in the log that the model was fitted on. Unless they "
+            "are true repeats, these figures are too good: fit without them."
+        )

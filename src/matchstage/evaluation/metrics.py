@@ -1,0 +1,35 @@
+"""Each case's figures, from the list that a user would be served."""
+
+import numpy as np
+
+from matchstage.arrays import Floats, Ints, Mask
+from matchstage.data.histories import Histories
+from matchstage.evaluation.cases import Cases
+from matchstage.index.base import NO_ITEM
+from matchstage.recommender.ranker import Ranker, batches
+
+
+def listed(ranker: Ranker, cases: Cases, k: int, drop_seen: bool) -> tuple[Ints, Mask]:
+    """Each case's list, and which places hold a target: both (cases, k)."""
+    k = min(k, len(ranker))
+    rows, hits = np.empty((len(cases), k), np.int32), np.zeros((len(cases), k), bool)
+    for part in batches(cases.lengths, k):
+        found = ranker.rank(cases.histories(part, len(ranker)), k, drop_seen=drop_seen).rows
+        hit = np.zeros(found.shape, bool)
+        hit[found != NO_ITEM] = cases.targets.take(part).holds(Histories.of_table(found))
+        rows[part], hits[part] = found, hit
+    return rows, hits
+
+
+def per_case(hits: Mask, targets: Ints, k: int) -> dict[str, Floats]:
+    """The figures at k, from the hits and each case's number of targets, known or not."""
+    hits = hits[:, :k]
+    reachable = np.minimum(targets, min(k, targets.max()))
+    discounts = 1 / np.log2(np.arange(max(hits.shape[1], reachable.max())) + 2)
+    found = hits.sum(1)
+    return {
+        "recall": found / reachable,
+        "ndcg": hits @ discounts[: hits.shape[1]] / np.cumsum(discounts)[reachable - 1],
+        "mrr": (found > 0) / (hits.argmax(1) + 1),
+        "hit_rate": (found > 0).astype(np.float64),
+    }

@@ -1,0 +1,64 @@
+"""What goes into every index, and what comes out."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import ClassVar, NamedTuple, Protocol
+
+import numpy as np
+
+from matchstage.arrays import Floats, Ints, Mask
+from matchstage.data.histories import Histories
+
+NO_ITEM = -1
+
+
+@dataclass(frozen=True, eq=False)
+class Queries:
+    """Item y with bias b scores q·y + b."""
+
+    linear: Floats
+    """q: (batch, n)."""
+
+    def __len__(self) -> int:
+        return len(self.linear)
+
+
+@dataclass(frozen=True, eq=False)
+class Filter:
+    """Which items a search may return."""
+
+    allowed: Mask | None = None
+    """(items,), for every query."""
+    barred: Histories | None = None
+    """Further items to leave out, a row for each query."""
+
+
+class Top(NamedTuple):
+    """(batch, k), best first, ties by the lower row.
+
+    A query with fewer than k eligible items ends in NO_ITEM at -inf. No such entry reaches a user.
+    """
+
+    rows: Ints
+    scores: Floats
+
+    @classmethod
+    def empty(cls, batch: int, k: int) -> Top:
+        return cls(np.full((batch, k), NO_ITEM, np.int32), np.full((batch, k), -np.inf, np.float32))
+
+
+class Index(Protocol):
+    """A dataclass whose fields are all that the model file keeps of it."""
+
+    kind: ClassVar[str]
+
+    def __len__(self) -> int: ...
+
+    def search(self, queries: Queries, k: int, where: Filter) -> Top:
+        """The best k items that pass the filter."""
+        ...
+
+    def score(self, queries: Queries, rows: Ints) -> Floats:
+        """The exact scores of named items: (batch, count) -> (batch, count)."""
+        ...

@@ -1,0 +1,74 @@
+"""How many threads and how much memory a job may use."""
+
+import os
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from contextvars import ContextVar
+from functools import cache
+from pathlib import Path
+from typing import TypeVar
+
+import psutil
+from threadpoolctl import ThreadpoolController
+
+from matchstage.errors import InputError
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+CGROUP = Path("/sys/fs/cgroup")
+_threads: ContextVar[int | None] = ContextVar("threads", default=None)
+
+
+def thread_count() -> int:
+    """The limit set by `threads`, or else every core that this process may use."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return _threads.get() or cores or 1
+
+
+@contextmanager
+def threads(count: int | None) -> Iterator[None]:
+    """Limit training and search inside the block to `count` threads. None changes nothing."""
+    if count is not None and count < 1:
+        raise InputError(f"threads must be at least 1, not {count}.")
+    token = _threads.set(count or _threads.get())
+    try:
+        yield
+    finally:
+        _threads.reset(token)
+
+
+@cache
+def _pools() -> ThreadpoolController:
+    return ThreadpoolController()
+
+
+def in_parallel(work: Callable[[T], R], parts: Sequence[T]) -> list[R]:
+    """Map over threads. `work` must release the GIL to gain from them."""
+    # BLAS threads spin after each product, which would starve the work between products.
+    with _pools().limit(limits=1, user_api="blas"):
+        if len(parts) == 1 or thread_count() == 1:
+            return [work(part) for part in parts]
+        with ThreadPoolExecutor(thread_count()) as pool:
+            return list(pool.map(work, parts))
+
+
+def available_memory() -> int:
+    """Bytes that this process can still take, within its container's limit if it has one."""
+    free = psutil.virtual_memory().available
+    for name in ("memory.max", "memory/memory.limit_in_bytes"):
+        path = CGROUP / name
+        if path.exists() and (limit := path.read_text().strip()).isdigit():
+            free = min(free, int(limit) - psutil.Process().memory_info().rss)
+    return int(free)
+
+
+def require_memory(needed: float, job: str, fix: str) -> None:
+    """Refuse a job before it starts, where the system would kill it halfway."""
+    free = available_memory()
+    if needed > free:
+        raise InputError(
+            f"{job} needs about {needed / 2**30:,.1f} GiB of memory "
+            f"and {free / 2**30:,.1f} GiB is free. {fix}"
+        )

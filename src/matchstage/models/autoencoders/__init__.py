@@ -1,0 +1,1 @@
+"""RecVAE, Mult-VAE and Mult-DAE: one objective and one trainer, with different settings."""

@@ -1,0 +1,150 @@
+"""RecVAE (Shenbin et al., 2020), and Mult-VAE and Mult-DAE (Liang et al., 2018)."""
+
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal
+
+import numpy as np
+from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
+
+from matchstage.data.histories import Histories
+from matchstage.data.splits import hold_out_users
+from matchstage.errors import InputError
+from matchstage.evaluation.cases import Cases
+from matchstage.models.base import Job
+from matchstage.models.training.settings import Neural, Share
+
+if TYPE_CHECKING:
+    from matchstage.models.training.hardware import Hardware
+    from matchstage.models.training.loop import Trainer
+
+AS_PUBLISHED: dict[str, Any] = {
+    "hidden": 600,
+    "latent": 200,
+    "batch_size": 500,
+    "start": "random",
+    "shortcut": False,
+    "table_optimizer": "adam",
+    "kept_weight": 1.0,
+    "kept_discount": 0.0,
+    "length_damping": 0.0,
+    "full_softmax_items": 100_000,
+    "patience": None,
+    "finish": 0.0,
+}
+
+
+class Autoencoder(Neural):
+    hidden: PositiveInt = 256
+    """The width of the hidden layers."""
+    latent: PositiveInt = 256
+    """The width of the code."""
+    dropout: Share = 0.5
+    """The share of a history that is hidden from the encoder in training."""
+    batch_size: PositiveInt | None = None
+    """Users a step. None takes a sixteenth of them, from 16 to 512."""
+    start: Literal["spectral", "random"] = "spectral"
+    """spectral starts the item tables from the log's leading singular vectors."""
+    shortcut: bool = True
+    """Add the history's summed item vectors, normalised, to the code."""
+    table_optimizer: Literal["adagrad", "adam"] = "adagrad"
+    """adagrad moves only the rows that a batch touches. adam is dense, at learning_rate."""
+    input_rate: PositiveFloat = 0.05
+    """Adagrad's rate for the encoder's item table and the decoder's bias."""
+    output_rate: PositiveFloat = 0.005
+    """Adagrad's rate for the decoder's item table."""
+    weight_decay: NonNegativeFloat = 0.0
+    """An L2 penalty on whatever Adam trains."""
+    kept_weight: NonNegativeFloat = 0.4
+    """What an item that the encoder saw counts in the loss, beside 1 for a hidden one."""
+    kept_discount: NonNegativeFloat = 2.0
+    """Taken off such an item's logit, so that copying the input costs the other items little."""
+    length_damping: Annotated[float, Field(ge=0, le=1)] = 0.5
+    """A user's loss is divided by the history's length to this power. At 1 all users count alike."""
+    full_softmax_items: PositiveInt = 8_192
+    """Above this many items the softmax is sampled."""
+    negatives: PositiveInt = 2_048
+    """Drawn for each step of a sampled softmax, beside the batch's own items."""
+
+    def histories(self, job: Job) -> Histories:
+        sets = job.log.sets
+        if np.sum(sets.lengths > 1) < 2:
+            raise InputError(
+                f"{self.name} learns from users who have two items or more, and {job.log.source} "
+                f"has {np.sum(sets.lengths > 1)}. Check the user column, or use --model popular."
+            )
+        return sets
+
+    def hold_out(
+        self, histories: Histories, count: int, rng: np.random.Generator
+    ) -> tuple[Histories, Cases]:
+        held, targets = hold_out_users(histories, count, rng)
+        rows = np.flatnonzero(held)
+        past, future = (histories.where(part).take(rows) for part in (~targets, targets))
+        return histories.take(np.flatnonzero(~held)), Cases.of_sets(past, future, drop_seen=True)
+
+    def trainer(
+        self, histories: Histories, items: int, hardware: "Hardware", rng: np.random.Generator
+    ) -> "Trainer":
+        from matchstage.models.autoencoders.trainer import AutoencoderTrainer
+
+        return AutoencoderTrainer(self, histories, items, hardware, rng)
+
+
+class MultDAE(Autoencoder):
+    """A denoising autoencoder with a multinomial likelihood."""
+
+    name: ClassVar[str] = "multdae"
+    paper: ClassVar[dict[str, Any]] = AS_PUBLISHED | {
+        "cycles": 200,
+        "learning_rate": 1e-3,
+        "weight_decay": 4e-5,
+    }
+
+
+class Variational(Autoencoder):
+    beta: NonNegativeFloat = 0.2
+    """The weight of the KL term, once it has risen from 0."""
+    beta_cycles: NonNegativeFloat = 1.0
+    """The cycles over which it rises."""
+
+
+class MultVAE(Variational):
+    """Mult-DAE with a sampled code and a standard normal prior."""
+
+    name: ClassVar[str] = "multvae"
+    paper: ClassVar[dict[str, Any]] = AS_PUBLISHED | {
+        "cycles": 200,
+        "learning_rate": 1e-3,
+        "beta_cycles": 170.0,
+    }
+
+
+class RecVAE(Variational):
+    """Mult-VAE with five changes, each of which has a switch."""
+
+    name: ClassVar[str] = "recvae"
+    paper: ClassVar[dict[str, Any]] = AS_PUBLISHED | {
+        "cycles": 50,
+        "learning_rate": 5e-4,
+        "layers": 5,
+        "alternating": True,
+        "beta_cycles": 42.0,
+    }
+
+    dense_encoder: bool = True
+    """Densely connected layers with swish and layer norm. Off: Mult-VAE's one tanh layer."""
+    layers: PositiveInt = 2
+    """The dense encoder's depth."""
+    composite_prior: bool = True
+    """Mix the user's earlier posterior into the prior. Off: the standard normal alone."""
+    prior_weights: tuple[PositiveFloat, NonNegativeFloat, NonNegativeFloat] = (0.15, 0.75, 0.1)
+    """Of the standard normal, the earlier posterior and a very wide normal."""
+    beta_rescaling: bool = True
+    """Weigh a user's KL term by gamma times the history's length. Off: by beta."""
+    gamma: NonNegativeFloat = 0.005
+    """See beta_rescaling."""
+    alternating: bool = False
+    """A cycle trains the encoder, then the decoder. Off: one pass trains both."""
+    encoder_passes: PositiveInt = 3
+    """In an alternating cycle, for the decoder's one."""
+    clean_decoder: bool = True
+    """In an alternating cycle, the decoder trains with no dropout."""

@@ -1,0 +1,171 @@
+"""The autoencoders' cycles: which passes there are, their batches, and the updates."""
+
+from collections.abc import Sequence
+from functools import partial
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from matchstage.arrays import Floats, Ints
+from matchstage.data.histories import Histories
+from matchstage.encoders.bag import BagEncoder
+from matchstage.index.exact import ExactIndex
+from matchstage.machine import require_memory
+from matchstage.models.autoencoders.network import Network
+from matchstage.models.autoencoders.objective import Batch, Objective, Phase, encoder_input
+from matchstage.models.autoencoders.settings import Autoencoder, RecVAE, Variational
+from matchstage.models.autoencoders.tables import Tables, random_tables, spectral_tables
+from matchstage.models.training.export import array, exported, live
+from matchstage.models.training.hardware import Hardware
+from matchstage.models.training.loop import Step
+from matchstage.models.training.optimizers import Adam, RowAdagrad, TableAdam, TableOptimizer
+from matchstage.models.training.softmax import Sampler
+from matchstage.recommender.ranker import Channel
+
+NEGATIVE_POWER = 0.5
+EVENTS_A_SAMPLED_STEP = 2**16
+"""Every item of a batch is a candidate for all its users, so long histories get smaller batches."""
+USERS_A_PRIOR_BLOCK = 4_096
+
+
+class AutoencoderTrainer:
+    def __init__(
+        self, settings: Autoencoder, sets: Histories, items: int, hardware: Hardware, rng: np.random.Generator
+    ) -> None:
+        self.settings, self.hardware, self.rng = settings, hardware, rng
+        self._recvae = settings if isinstance(settings, RecVAE) else None
+        self._batch_size = settings.batch_size or int(np.clip(len(sets) // 16, 16, 512))
+        self._sampled = items > settings.full_softmax_items
+        self._require_memory(sets, items)
+        self.network = network = Network(settings).to(hardware.device)
+        shape = (items, settings.hidden, network.query_width)
+        tables = spectral_tables(sets, *shape) if settings.start == "spectral" else random_tables(*shape)
+        self.tables = Tables(*(table.to(hardware.device) for table in tables))
+        self.objective = Objective(settings, network, self.tables, hardware)
+
+        adam = (settings.learning_rate, settings.weight_decay)
+        self._encoder = Adam(network.encoder_weights(), *adam)
+        self._decoder = Adam(network.decoder.parameters(), *adam)
+        rates = (settings.input_rate, settings.output_rate, settings.input_rate)
+        self._table_optimizers: list[TableOptimizer] = [
+            TableAdam(table, *adam) if settings.table_optimizer == "adam" else RowAdagrad(table, rate)
+            for table, rate in zip(self.tables, rates, strict=True)
+        ]
+        self._cycles = 0.0
+        self._sets: Histories | None = None
+        self._old: Tensor | None = None
+
+    def cycle(self, histories: Histories) -> Sequence[Step]:
+        if histories is not self._sets:
+            self._take_up(histories)
+        batches = -(-len(histories) // self._batch_size)
+        if self._sampled:
+            batches = max(batches, min(len(histories.items) // EVENTS_A_SAMPLED_STEP, len(histories)))
+        phases = self._phases()
+        steps: list[Step] = []
+        for phase in phases:
+            for at, users in enumerate(np.array_split(self.rng.permutation(len(histories)), batches)):
+                # The prior follows each run of encoder passes, so it is due before the next pass.
+                due = at == 0 and phase.decoder
+                progress = self._cycles + len(steps) / (batches * len(phases))
+                steps.append(partial(self._step, histories, users, phase, due, progress))
+        self._cycles += 1
+        return steps
+
+    def weights(self) -> list[Tensor]:
+        return [*self.network.parameters(), *self.tables]
+
+    def channel(self, *, export: bool) -> Channel:
+        inputs, outputs, bias = map(array, self.tables)
+        index = ExactIndex(outputs, bias[:, 0])
+        if not export:
+            return Channel(self.settings.name, BagEncoder(inputs, live(self.network, self.hardware)), index)
+        graph = exported(self.network, self.tables.inputs[:64])
+        weights = {name: array(weight) for name, weight in self.network.state_dict().items()}
+        return Channel(self.settings.name, BagEncoder(inputs, graph), index, weights)
+
+    def batch(self, sets: Histories, users: Ints, phase: Phase, progress: float) -> Batch:
+        sets = sets.take(users)
+        weights = sets.lengths**-self.settings.length_damping / self._mean_weight / len(users)
+        old = None if self._old is None else self._old[:, self.hardware.tensor(users)].float()
+        return Batch(
+            sets=sets,
+            kept=self.rng.random(len(sets.items), np.float32) >= phase.dropout,
+            noise=torch.randn(len(users), self.settings.latent, device=self.hardware.device),
+            candidates=self._sampler.draw(sets.items, self.rng) if self._sampled else None,
+            weights=weights.astype(np.float32),
+            betas=self._betas(sets.lengths, progress).astype(np.float32),
+            old=None if old is None else (old[0], old[1]),
+        )
+
+    def _step(
+        self, sets: Histories, users: Ints, phase: Phase, prior_due: bool, progress: float, pace: float
+    ) -> Tensor:
+        if self._recvae and self._recvae.composite_prior and (prior_due or self._old is None):
+            self._update_prior(sets)
+        gradients = self.objective.gradients(self.batch(sets, users, phase, progress), phase)
+        inputs, outputs, bias = self._table_optimizers
+        if gradients.inputs is not None:
+            self._encoder.step(gradients.encoder, pace)
+            inputs.step(*gradients.inputs, pace)
+        if gradients.outputs is not None:
+            rows, for_vectors, for_bias = gradients.outputs
+            self._decoder.step(gradients.decoder, pace)
+            outputs.step(rows, for_vectors, pace)
+            bias.step(rows, for_bias, pace)
+        return gradients.loss
+
+    def _take_up(self, sets: Histories) -> None:
+        """Begin on these users: the training part, and later all of them."""
+        self._sets, self._old = sets, None
+        counts = np.bincount(sets.items, minlength=len(self.tables.bias))
+        self._sampler = Sampler(counts, self.settings.negatives, NEGATIVE_POWER)
+        self._mean_weight = np.average(sets.lengths**-self.settings.length_damping, weights=sets.lengths)
+
+    def _phases(self) -> list[Phase]:
+        dropout, recvae = self.settings.dropout, self._recvae
+        if not (recvae and recvae.alternating):
+            return [Phase(encoder=True, decoder=True, dropout=dropout)]
+        last = Phase(encoder=False, decoder=True, dropout=0.0 if recvae.clean_decoder else dropout)
+        return [Phase(encoder=True, decoder=False, dropout=dropout)] * recvae.encoder_passes + [last]
+
+    def _betas(self, lengths: Ints, progress: float) -> Floats:
+        settings = self.settings
+        if isinstance(settings, RecVAE) and settings.beta_rescaling:
+            return settings.gamma * lengths.astype(np.float32)
+        if not isinstance(settings, Variational):
+            return np.zeros(len(lengths))
+        risen = progress / settings.beta_cycles if progress < settings.beta_cycles else 1
+        return np.full(len(lengths), settings.beta * risen)
+
+    @torch.no_grad()
+    def _update_prior(self, sets: Histories) -> None:
+        """Cache each user's posterior, in place of running a copy of the encoder at every step."""
+        if self._old is None:
+            self._old = self.tables.bias.new_empty(2, len(sets), self.settings.latent)
+        for first in range(0, len(sets), USERS_A_PRIOR_BLOCK):
+            block = sets.take(np.arange(first, min(first + USERS_A_PRIOR_BLOCK, len(sets))))
+            sums = encoder_input(block, np.ones(len(block.items), bool), 0) @ self.tables.inputs
+            with self.hardware.autocast():
+                for cache, part in zip(self._old, self.network.posterior(sums), strict=True):
+                    cache[first : first + len(block)] = part
+
+    def _require_memory(self, sets: Histories, items: int) -> None:
+        settings, recvae = self.settings, self._recvae
+        hidden, latent, widest = settings.hidden, settings.latent, max(settings.hidden, settings.latent)
+        # Weights have a copy from the best cycle. Adam adds a gradient and two moments.
+        tables = items * (hidden + (latent if recvae else hidden))
+        tables *= 5 if settings.table_optimizer == "adam" else 2
+        dense = 6 * hidden * (3 * latent + hidden * (recvae.layers - 1 if recvae else 0))
+        prior = 2 * len(sets) * latent if recvae and recvae.composite_prior else 0
+        start = (3 * items + len(sets)) * widest if settings.start == "spectral" else 0
+        candidates = items
+        if self._sampled:
+            candidates = min(items, settings.negatives + EVENTS_A_SAMPLED_STEP + int(sets.lengths.max()))
+        step = candidates * (2 * min(self._batch_size, len(sets)) + 4 * widest)
+        require_memory(
+            4 * (max(start, tables + prior + step) + dense) + 48 * len(sets.items),
+            f"Fitting {settings.name} to {len(sets):,} users and {items:,} items",
+            "Make it narrower, as with --set hidden=64 --set latent=64, or use --model popular.",
+        )

@@ -1,0 +1,105 @@
+"""What every model shares: typed settings, and the way from a log to a recommender."""
+
+from __future__ import annotations
+
+import logging
+from abc import abstractmethod
+from dataclasses import dataclass
+from typing import Any, ClassVar, Literal, NamedTuple
+
+from pydantic import BaseModel, ConfigDict, ValidationError
+
+from matchstage import machine
+from matchstage.data.interactions import Interactions
+from matchstage.data.reading.logs import read
+from matchstage.errors import InputError
+from matchstage.evaluation.cases import Cases, held_out_cases
+from matchstage.recommender.ranker import FALLBACK, Channel, Ranker, popular_channel
+from matchstage.recommender.recommender import Recommender
+from matchstage.recommender.record import Record, Seen
+
+REPEATS_THAT_MATTER = 0.03
+"""Below this share, repeats are more likely stray duplicates than a habit."""
+
+notes = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True, eq=False)
+class Job:
+    """Everything about one fit that is not a setting of the model."""
+
+    log: Interactions
+    validation: Cases | None
+    """The caller's own validation part."""
+    drop_seen: bool
+    seed: int
+    device: str
+
+
+class Fitted(NamedTuple):
+    channel: Channel
+    validation: dict[str, float]
+
+
+class Model(BaseModel):
+    model_config = ConfigDict(
+        frozen=True, extra="forbid", use_attribute_docstrings=True, allow_inf_nan=False, defer_build=True
+    )
+
+    name: ClassVar[str]
+    paper: ClassVar[dict[str, Any]] = {}
+    """Where the published settings differ from the defaults."""
+
+    preset: Literal["default", "paper"] = "default"
+    """"paper" starts from the published settings."""
+
+    def __init__(self, /, **settings: Any) -> None:
+        if settings.get("preset") == "paper":
+            settings = self.paper | settings
+        try:
+            super().__init__(**settings)
+        except ValidationError as error:
+            fault = error.errors()[0]
+            key = fault["loc"][0] if fault["loc"] else "settings"
+            if fault["type"] == "extra_forbidden":
+                known = ", ".join(type(self).model_fields)
+                raise InputError(f"{self.name} has no setting {key}. It has: {known}.") from None
+            raise InputError(
+                f"{self.name} cannot take {key}={fault['input']!r}: {fault['msg']}."
+            ) from None
+
+    def fit(
+        self,
+        log: Any,
+        *,
+        validation: tuple[Any, Any] | None = None,
+        seed: int = 0,
+        threads: int | None = None,
+        device: str = "cpu",
+    ) -> Recommender:
+        """Learn from all of `log`, which is anything that `read` takes or returns.
+
+        `validation` is (histories, targets) to stop early on, in place of users held out of the
+        log. The same log, settings, seed and threads give the same model.
+        """
+        if not 0 <= seed < 2**63:
+            raise InputError(f"The seed must be from 0 to 2**63 - 1, not {seed}.")
+        log = read(log)
+        seen: Seen = "keep" if log.repeat_share >= REPEATS_THAT_MATTER else "drop"
+        notes.info(
+            f"{log.repeat_share:.1%} of events are repeats, so lists will {seen} seen items "
+            "(--seen overrides that)."
+        )
+        cases = None
+        if validation is not None:
+            histories, targets = (read(part, like=log.choices) for part in validation)
+            cases = held_out_cases(log.items, histories, targets, seen == "drop")
+        with machine.threads(threads):
+            fitted = self.learn(Job(log, cases, seen == "drop", seed, device))
+        ranker = Ranker(fitted.channel, popular_channel(FALLBACK, log.sets, len(log.items)))
+        record = Record(self.name, self.model_dump(mode="json"), seed, log.choices, seen, fitted.validation)
+        return Recommender(log.items, ranker, record, log.users, log.histories)
+
+    @abstractmethod
+    def learn(self, job: Job) -> Fitted:
+        """The part of fitting that is this model's own."""

@@ -1,0 +1,14 @@
+"""Every model, by name. Being listed here puts one in the commands and the contract tests."""
+
+from matchstage.errors import InputError
+from matchstage.models.autoencoders.settings import MultDAE, MultVAE, RecVAE
+from matchstage.models.base import Model
+from matchstage.models.popular import Popular
+
+MODELS: dict[str, type[Model]] = {model.name: model for model in (Popular, MultDAE, MultVAE, RecVAE)}
+
+
+def model_named(name: str) -> type[Model]:
+    if name.lower() not in MODELS:
+        raise InputError(f"There is no model {name!r}. Choose one of: {', '.join(MODELS)}.")
+    return MODELS[name.lower()]

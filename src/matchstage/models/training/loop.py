@@ -1,0 +1,133 @@
+"""The one training loop: cycles, validation, early stopping, and a finish on all the rows."""
+
+import logging
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Protocol, TypeAlias
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from matchstage.data.histories import Histories
+from matchstage.errors import InputError
+from matchstage.evaluation import metrics
+from matchstage.evaluation.cases import Cases
+from matchstage.models.base import Fitted, Job
+from matchstage.models.training.hardware import Hardware
+from matchstage.models.training.progress import Progress
+from matchstage.models.training.settings import Neural
+from matchstage.recommender.ranker import FALLBACK, Channel, Ranker, popular_channel
+
+CUTOFF = 100
+REAL_GAIN = 1.003
+UNVALIDATED_CYCLES = 12
+DIVERGED_LOSS = 10
+"""Times the first step's loss, which is about that of guessing."""
+
+Step: TypeAlias = Callable[[float], Tensor]
+"""Takes the share of the learning rates to use, and returns the loss."""
+
+notes = logging.getLogger(__name__)
+
+
+class Trainer(Protocol):
+    def cycle(self, histories: Histories) -> Sequence[Step]:
+        """The steps of one cycle over these histories, to be taken in order."""
+        ...
+
+    def weights(self) -> list[Tensor]:
+        """Everything that the steps change and the channel reads."""
+        ...
+
+    def channel(self, *, export: bool) -> Channel:
+        """The model as it stands: through the live network, or exported to need no torch."""
+        ...
+
+
+@dataclass(frozen=True)
+class Validation:
+    cases: Cases
+    drop_seen: bool
+    fallback: Channel
+
+    def ndcg(self, channel: Channel) -> float:
+        _, hits = metrics.listed(Ranker(channel, self.fallback), self.cases, CUTOFF, self.drop_seen)
+        return float(metrics.per_case(hits, self.cases.targets.lengths, CUTOFF)["ndcg"].mean())
+
+
+def train(settings: Neural, job: Job) -> Fitted:
+    hardware = Hardware.choose(job.device, settings.precision)
+    rng, items = np.random.default_rng(job.seed), len(job.log.items)
+    everything = histories = settings.histories(job)
+    cases, drop_seen = job.validation, job.drop_seen
+    if cases is None and (count := settings.rows_to_hold_out(everything)):
+        histories, cases = settings.hold_out(everything, count, rng)
+        drop_seen = True
+
+    with hardware.seeded(job.seed):
+        run = Run(settings, settings.trainer(histories, items, hardware, rng))
+        if cases is None:
+            cycles = min(settings.cycles, UNVALIDATED_CYCLES) if settings.patience else settings.cycles
+            notes.info(f"Too few users to validate on, so training runs {cycles} cycles.")
+            for cycle in range(cycles):
+                run.cycle(f"Cycle {cycle + 1}", histories)
+            figures = {}
+        else:
+            fallback = popular_channel(FALLBACK, histories.sets(), items)
+            cycles, figures = run.until_best(histories, Validation(cases, drop_seen, fallback))
+        last = max(math.ceil(settings.finish * cycles), int(histories is not everything))
+        for cycle in range(last):
+            run.cycle(f"Finish {cycle + 1} of {last}", everything, 1 - cycle / last, 1 - (cycle + 1) / last)
+        if last:
+            notes.info(f"Finished on all the rows, with {last} more of those cycles at falling rates.")
+        return Fitted(run.trainer.channel(export=True), figures)
+
+
+class Run:
+    def __init__(self, settings: Neural, trainer: Trainer) -> None:
+        self.settings, self.trainer = settings, trainer
+        self._progress = Progress()
+        self._first_loss: float | None = None
+
+    def cycle(self, label: str, histories: Histories, first_pace: float = 1, last_pace: float = 1) -> None:
+        steps = self.trainer.cycle(histories)
+        paces = np.linspace(first_pace, last_pace, len(steps), endpoint=False).tolist()
+        tracked = self._progress.track(label, steps)
+        losses = torch.stack([step(pace) for step, pace in zip(tracked, paces, strict=True)])
+        self._first_loss = self._first_loss or float(losses[0])
+        # A sum is finite only if every term is, and takes no memory.
+        finite = all(weight.sum().isfinite() for weight in self.trainer.weights())
+        if not (finite and losses.mean() <= DIVERGED_LOSS * max(self._first_loss, 1)):
+            raise InputError(
+                f"Training diverged in {label.lower()}: the loss went from {self._first_loss:.3g} "
+                f"to {float(losses[-1]):.3g}. Lower learning_rate or whichever rate was raised."
+            )
+
+    def until_best(self, histories: Histories, validation: Validation) -> tuple[int, dict[str, float]]:
+        """Leave the trainer at its best cycle. Returns that cycle's number and its figures."""
+        weights = [weight.detach() for weight in self.trainer.weights()]
+        saved = [torch.empty_like(weight) for weight in weights]
+        best, best_cycle, bar, stale = -1.0, 0, -1.0, 0
+        for cycle in range(1, self.settings.cycles + 1):
+            self.cycle(f"Cycle {cycle}", histories)
+            figure = validation.ndcg(self.trainer.channel(export=False))
+            if figure > best:
+                best, best_cycle = figure, cycle
+                torch._foreach_copy_(saved, weights)
+            bar, stale = (figure * REAL_GAIN, 0) if figure > bar else (bar, stale + 1)
+            self._progress.report(f"Cycle {cycle}", f"validation NDCG@{CUTOFF} {figure:.4f}, best {best:.4f}")
+            if stale == self.settings.patience:
+                break
+        torch._foreach_copy_(weights, saved)
+
+        popular = validation.ndcg(validation.fallback)
+        notes.info(
+            f"Best at cycle {best_cycle} of {cycle}: validation NDCG@{CUTOFF} {best:.4f} on "
+            f"{len(validation.cases):,} cases, where popular items get {popular:.4f}."
+        )
+        if best < popular:
+            notes.warning(f"{self.settings.name} did worse than popular items. Try --model popular.")
+        figures = {f"ndcg@{CUTOFF}": best, f"popular ndcg@{CUTOFF}": popular}
+        return best_cycle, figures | {"cases": len(validation.cases), "cycle": best_cycle}

@@ -1,0 +1,68 @@
+"""Adam for dense weights, and two ways to update an item table from the rows that a batch touched.
+
+`pace` scales the rate, so that one schedule drives them all.
+"""
+
+from collections.abc import Iterable, Sequence
+from typing import Protocol
+
+import torch
+from torch import Tensor
+from torch.optim.adam import adam
+
+
+class Adam:
+    """Torch's fused kernel. Its Optimizer class would add a second of imports to every fit."""
+
+    def __init__(self, weights: Iterable[Tensor], rate: float, weight_decay: float = 0.0) -> None:
+        self.weights, self._rate, self._weight_decay = list(weights), rate, weight_decay
+        self._means = [torch.zeros_like(weight) for weight in self.weights]
+        self._squares = [torch.zeros_like(weight) for weight in self.weights]
+        self._steps = [weight.new_zeros(()) for weight in self.weights]
+
+    @torch.no_grad()
+    def step(self, gradients: Sequence[Tensor], pace: float) -> None:
+        adam(
+            self.weights, [g.contiguous() for g in gradients], self._means, self._squares, [], self._steps,
+            fused=True, amsgrad=False, maximize=False, beta1=0.9, beta2=0.999, eps=1e-8,
+            lr=self._rate * pace, weight_decay=self._weight_decay,
+        )  # fmt: skip
+
+
+class TableOptimizer(Protocol):
+    def step(self, rows: Tensor | None, gradient: Tensor, pace: float) -> None:
+        """`gradient` is that of the distinct `rows`, or of the whole table. It may be overwritten."""
+        ...
+
+
+class TableAdam:
+    """Adam exactly as on a dense layer: momentum moves the untouched rows too."""
+
+    def __init__(self, table: Tensor, rate: float, weight_decay: float) -> None:
+        self._adam = Adam([table], rate, weight_decay)
+        self._gradient = torch.zeros_like(table)
+
+    def step(self, rows: Tensor | None, gradient: Tensor, pace: float) -> None:
+        if rows is None:
+            self._adam.step([self._gradient.copy_(gradient)], pace)
+            return
+        self._adam.step([self._gradient.index_copy_(0, rows, gradient.float())], pace)
+        self._gradient.index_fill_(0, rows, 0)
+
+
+class RowAdagrad:
+    """Adagrad with one accumulator a row: no state to speak of, and only touched rows move."""
+
+    def __init__(self, table: Tensor, rate: float) -> None:
+        self._table, self._rate = table, rate
+        self._squares = table.new_zeros(len(table))
+
+    def step(self, rows: Tensor | None, gradient: Tensor, pace: float) -> None:
+        gradient, touched = gradient.float(), slice(None) if rows is None else rows
+        squares = self._squares[touched] + torch.linalg.vector_norm(gradient, dim=1) ** 2 / gradient.shape[1]
+        self._squares[touched] = squares
+        scale = (-self._rate * pace / (squares.sqrt() + 1e-12))[:, None]
+        if rows is None:
+            self._table.addcmul_(gradient, scale)
+        else:
+            self._table.index_add_(0, rows, gradient.mul_(scale))

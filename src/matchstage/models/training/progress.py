@@ -1,0 +1,39 @@
+"""How training is going: a bar on a terminal, a line a cycle anywhere else."""
+
+import logging
+import time
+from collections.abc import Iterator, Sequence
+from typing import TypeVar
+
+from rich import progress
+from rich.console import Console
+
+T = TypeVar("T")
+notes = logging.getLogger(__name__)
+
+
+class Progress:
+    def __init__(self) -> None:
+        self._console = Console(stderr=True)
+        self._drawn = self._console.is_terminal or self._console.is_jupyter
+        self._figure = ""
+        self._started = time.monotonic()
+
+    def track(self, label: str, steps: Sequence[T]) -> Iterator[T]:
+        columns = (
+            progress.TextColumn(label),
+            progress.BarColumn(),
+            progress.MofNCompleteColumn(),
+            progress.TimeRemainingColumn(),
+            progress.TextColumn(self._figure),
+        )
+        if not self._drawn:
+            yield from steps
+            return
+        with progress.Progress(*columns, console=self._console, transient=True) as bar:
+            yield from bar.track(steps)
+
+    def report(self, label: str, figure: str) -> None:
+        self._figure = figure
+        if not self._drawn:
+            notes.info(f"{label}: {figure} ({time.monotonic() - self._started:.1f} s)")

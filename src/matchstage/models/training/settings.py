@@ -1,0 +1,65 @@
+"""The settings that the training loop reads. This module imports no torch."""
+
+from abc import abstractmethod
+from importlib.util import find_spec
+from typing import TYPE_CHECKING, Annotated, Literal
+
+import numpy as np
+from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
+
+from matchstage.data.histories import Histories
+from matchstage.errors import InputError
+from matchstage.evaluation.cases import Cases
+from matchstage.models.base import Fitted, Job, Model
+
+if TYPE_CHECKING:
+    from matchstage.models.training.hardware import Hardware
+    from matchstage.models.training.loop import Trainer
+
+Share = Annotated[float, Field(ge=0, lt=1)]
+HELD_OUT_SHARE = 0.1
+HELD_OUT_USERS = range(20, 1_001)
+"""Fewer cannot tell one cycle from the next, and more add only time."""
+
+
+class Neural(Model):
+    cycles: PositiveInt = 100
+    """The most cycles before the finish. Validation follows each."""
+    patience: PositiveInt | None = 2
+    """Stop after this many cycles with no real gain. None runs every cycle and keeps the best."""
+    finish: NonNegativeFloat = 0.5
+    """After the best cycle, go on for this share of the cycles so far, on all the rows, while the
+    rates fall to zero. Users held out for validation get one such cycle even at 0."""
+    learning_rate: PositiveFloat = 3e-3
+    """Adam's rate."""
+    precision: Literal["auto", "bf16", "fp32"] = "auto"
+    """Of matrix products. auto is bf16 where the processor has it. Weights are always fp32."""
+
+    def learn(self, job: Job) -> Fitted:
+        if not (find_spec("torch") and find_spec("onnx")):
+            raise InputError(
+                f"Fitting {self.name} needs PyTorch. In matchstage's folder, run: pip install '.[train]'"
+            )
+        from matchstage.models.training.loop import train
+
+        return train(self, job)
+
+    def rows_to_hold_out(self, histories: Histories) -> int:
+        count = min(int(HELD_OUT_SHARE * np.sum(histories.lengths > 1)), HELD_OUT_USERS[-1])
+        return count if count in HELD_OUT_USERS else 0
+
+    @abstractmethod
+    def histories(self, job: Job) -> Histories:
+        """The log as this model learns from it."""
+
+    @abstractmethod
+    def hold_out(
+        self, histories: Histories, count: int, rng: np.random.Generator
+    ) -> tuple[Histories, Cases]:
+        """The rows left to train on, and cases from `count` others."""
+
+    @abstractmethod
+    def trainer(
+        self, histories: Histories, items: int, hardware: "Hardware", rng: np.random.Generator
+    ) -> "Trainer":
+        """A network at its starting weights."""

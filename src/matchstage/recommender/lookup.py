@@ -1,0 +1,35 @@
+"""Ids as callers give them, to rows."""
+
+import re
+from collections.abc import Iterable
+from numbers import Real
+from typing import Any
+
+import numpy as np
+
+from matchstage.arrays import Ints
+from matchstage.data.vocabulary import Vocabulary
+from matchstage.errors import InputError
+
+_ZERO_DECIMALS = re.compile(r"(?<=\d)[.,]0+$")
+
+
+def as_ids(values: Iterable[Any], argument: str) -> list[str]:
+    """Text without surrounding spaces. The number 7, or 7.0, is the id `7`."""
+    if isinstance(values, str | bytes) or not isinstance(values, Iterable):
+        raise InputError(f"{argument} takes a list of ids, not {values!r}. Write [{values!r}].")
+    return [
+        str(int(value))  # type: ignore[call-overload]
+        if isinstance(value, Real) and value % 1 == 0
+        else str(value).strip()
+        for value in values
+    ]
+
+
+def find(vocabulary: Vocabulary, ids: list[str], verbatim: bool) -> Ints:
+    """Each id's row, or UNKNOWN. `17850.0` finds `17850`, as it does in a log."""
+    rows = vocabulary.rows(ids)
+    if not verbatim and len(unknown := np.flatnonzero(rows < 0)):
+        whole = [_ZERO_DECIMALS.sub("", ids[at]) for at in unknown.tolist()]
+        rows[unknown] = vocabulary.rows([id_ if id_.lstrip("-").isdigit() else "" for id_ in whole])
+    return rows

@@ -1,0 +1,241 @@
+"""A fitted model: ids in, ids out."""
+
+from __future__ import annotations
+
+import logging
+import os
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+from numbers import Integral
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+import numpy as np
+
+from matchstage.arrays import Ints, Mask
+from matchstage.data.histories import Histories
+from matchstage.data.interactions import Interactions
+from matchstage.data.vocabulary import Texts, Vocabulary
+from matchstage.errors import InputError
+from matchstage.index.base import NO_ITEM
+from matchstage.recommender import file
+from matchstage.recommender.lookup import as_ids, find
+from matchstage.recommender.ranker import Lists, Ranker, batches
+from matchstage.recommender.record import Record, Seen
+from matchstage.storage import archive
+
+if TYPE_CHECKING:
+    import polars as pl
+
+Ids: TypeAlias = Iterable[Any]
+notes = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Hits:
+    """One list, best first."""
+
+    items: list[str]
+    scores: list[float]
+    channels: list[str]
+    """Where each item came from: the model's channel, or "fallback"."""
+    names: list[str] | None
+    """None if the model has no catalogue."""
+    unknown: list[str]
+    """The history's items that the model does not know, and skipped."""
+    fallback: bool
+    """There was no known history, so these are just the popular items."""
+
+    def __len__(self) -> int:
+        return len(self.items)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Recommender:
+    items: Vocabulary
+    ranker: Ranker
+    record: Record
+    users: Vocabulary | None = None
+    histories: Histories | None = None
+    """The stored history of each of `users`."""
+    names: Texts | None = None
+
+    def __repr__(self) -> str:
+        return f"<{self.record.model} recommender of {len(self.items):,} items>"
+
+    def recommend(
+        self,
+        items: Ids = (),
+        k: int = 20,
+        *,
+        user: Any = None,
+        seen: Seen | None = None,
+        exclude: Ids | None = None,
+        only: Ids | None = None,
+    ) -> Hits:
+        """The top k after a history: the stored one of `user`, then `items`, oldest first."""
+        ids = as_ids(items, "items")
+        rows = self.item_rows(ids)
+        history = Histories.of([rows[rows >= 0]])
+        if user is not None:
+            users, stored = self.stored()
+            row = find(users, as_ids([user], "user"), self.record.choices.verbatim_users)
+            history = stored.take(row).followed_by(history) if ids else stored.take(row)
+        allowed = self._allowed(exclude, only)
+        lists = self.ranker.rank(history, checked_k(k), drop_seen=self.drops(seen), allowed=allowed)
+        real = lists.rows != NO_ITEM
+        return Hits(
+            items=self.items.take(lists.rows[real]),
+            scores=lists.scores[real].tolist(),
+            channels=[self.ranker.sources[source] for source in lists.sources[real].tolist()],
+            names=None if self.names is None else self.names.take(lists.rows[real]),
+            unknown=list(dict.fromkeys(ids[at] for at in np.flatnonzero(rows < 0))),
+            fallback=not len(history.items),
+        )
+
+    def similar(self, item: Any, k: int = 20, *, exclude: Ids | None = None, only: Ids | None = None) -> Hits:
+        """The top k after a history of this one item, which never returns itself."""
+        return self.recommend([item], k, seen="drop", exclude=exclude, only=only)
+
+    def recommend_many(
+        self,
+        log: Any = None,
+        k: int = 20,
+        *,
+        seen: Seen | None = None,
+        exclude: Ids | None = None,
+        only: Ids | None = None,
+    ) -> pl.DataFrame:
+        """A list for each user of `log`, from that log's rows alone, or for each stored user.
+
+        The columns are user, rank, item, score, channel, and name if there is a catalogue.
+        """
+        import polars as pl
+
+        return pl.concat(self.recommend_batches(log, k, seen=seen, exclude=exclude, only=only))
+
+    def recommend_batches(
+        self,
+        log: Any = None,
+        k: int = 20,
+        *,
+        seen: Seen | None = None,
+        exclude: Ids | None = None,
+        only: Ids | None = None,
+    ) -> Iterator[pl.DataFrame]:
+        """`recommend_many` in pieces, for results too large to hold."""
+        if log is None:
+            users, histories = self.stored()
+        else:
+            log = self.read(log)
+            rows = self.item_rows(log.items.tolist())
+            users, histories = log.users, log.histories.renumbered(rows)
+            if (rows < 0).any():
+                notes.warning(
+                    f"Skipped {len(log) - len(histories.items):,} events of items that the model "
+                    f"does not know, such as {log.items.take(np.flatnonzero(rows < 0)[:1])[0]}. "
+                    f"{np.sum(histories.lengths == 0):,} users had no other, and get the fallback."
+                )
+        return self._tables(users, histories, k, self.drops(seen), self._allowed(exclude, only))
+
+    def similar_batches(
+        self, k: int = 20, *, exclude: Ids | None = None, only: Ids | None = None
+    ) -> Iterator[pl.DataFrame]:
+        """`similar` for every item, in pieces. The `user` column holds the item asked about."""
+        each = Histories.of_table(np.arange(len(self.items), dtype=np.int32)[:, None])
+        return self._tables(self.items, each, k, True, self._allowed(exclude, only))
+
+    def with_catalog(self, catalog: Any) -> Recommender:
+        """The same model with names, from any table that has an item column and a name column."""
+        from matchstage.data.reading.lists import read_names
+
+        return replace(self, names=read_names(catalog, self.items, self.record.choices))
+
+    def without_histories(self) -> Recommender:
+        """The same model with no user ids and no events in it."""
+        return replace(self, users=None, histories=None)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the one-file model. An earlier file is replaced only by a whole new one."""
+        archive.write(Path(path), file.to_tree(self))
+
+    def read(self, source: Any, **choices: Any) -> Interactions:
+        """Read a log the way that this model's own log was read."""
+        from matchstage.data.reading.logs import read
+
+        return read(source, like=self.record.choices, **choices)
+
+    def item_rows(self, ids: list[str]) -> Ints:
+        return find(self.items, ids, self.record.choices.verbatim_items)
+
+    def drops(self, seen: Seen | None) -> bool:
+        """Whether a history's own items are left out of its list."""
+        if seen not in (None, "keep", "drop"):
+            raise InputError(f"seen must be 'keep' or 'drop', not {seen!r}.")
+        return (seen or self.record.seen) == "drop"
+
+    def stored(self) -> tuple[Vocabulary, Histories]:
+        if self.users is None or self.histories is None:
+            raise InputError(
+                "This model was saved without histories, so it knows no users. "
+                "Give the history itself, with --items or --histories."
+            )
+        return self.users, self.histories
+
+    def _allowed(self, exclude: Ids | None, only: Ids | None) -> Mask | None:
+        if exclude is None and only is None:
+            return None
+        allowed = np.full(len(self.items), only is None)
+        for ids, argument in ((only, "only"), (exclude, "exclude")):
+            if ids is not None:
+                rows = self.item_rows(as_ids(ids, argument))
+                allowed[rows[rows >= 0]] = argument == "only"
+        return allowed
+
+    def _tables(
+        self, owners: Vocabulary, histories: Histories, k: int, drop_seen: bool, allowed: Mask | None
+    ) -> Iterator[pl.DataFrame]:
+        k, order = min(checked_k(k), len(self.items)), owners.natural_order()
+        for part in batches(histories.lengths[order], k):
+            rows = order[part]
+            lists = self.ranker.rank(histories.take(rows), k, drop_seen=drop_seen, allowed=allowed)
+            yield self._table(owners.take(rows), lists)
+
+    def _table(self, owners: list[str], lists: Lists) -> pl.DataFrame:
+        import polars as pl
+
+        real = lists.rows != NO_ITEM
+        owner, place = np.nonzero(real)
+        rows = lists.rows[real]
+        # Each item's text is decoded once, however many lists it is in.
+        used = np.bincount(rows) > 0
+        distinct, item = np.flatnonzero(used), (np.cumsum(used) - 1)[rows]
+
+        def texts(values: list[str], picks: Ints) -> pl.Series:
+            return pl.Series(values, dtype=pl.String).gather(picks)
+
+        columns = {
+            "user": texts(owners, owner),
+            "rank": pl.Series(place + 1),
+            "item": texts(self.items.take(distinct), item),
+            "score": pl.Series(lists.scores[real]),
+            "channel": texts(self.ranker.sources, lists.sources[real]),
+        }
+        if self.names is not None:
+            columns["name"] = texts(self.names.take(distinct), item)
+        return pl.DataFrame(columns)
+
+
+def checked_k(k: Any) -> int:
+    if isinstance(k, bool) or not isinstance(k, Integral) or int(k) < 1:
+        raise InputError(f"k must be a whole number from 1 up, not {k!r}.")
+    return int(k)
+
+
+def load(path: str | os.PathLike[str], *, verify: bool = False) -> Recommender:
+    """Open a model file by memory map. `verify` checks every checksum even above 1 GiB."""
+    tree = archive.read(Path(path), verify=verify)
+    try:
+        return Recommender(**file.from_tree(tree))
+    except (KeyError, TypeError, ValueError) as error:
+        raise archive.damaged(Path(path), error) from error

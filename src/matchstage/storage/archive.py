@@ -1,0 +1,121 @@
+"""A tree of settings and arrays as one uncompressed zip, memory-mapped in place when read.
+
+docs/model-file.md describes the format.
+"""
+
+import io
+import json
+import math
+import mmap
+import struct
+import zipfile
+import zlib
+from pathlib import Path
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.lib import format as npy
+
+from matchstage.errors import InputError
+from matchstage.storage.atomic import replacing
+
+Tree: TypeAlias = dict[str, Any]
+"""Nested dicts and lists whose leaves are JSON values, arrays or bytes (ONNX graphs)."""
+
+FORMAT = 1
+MANIFEST = "manifest.json"
+VERIFIED_BYTES = 2**30
+ALIGNMENT = 64
+_LOCAL_HEADER = struct.Struct("<26xHH")  # ends with the lengths of the name and the extra field
+_EXTRA_HEADER = struct.Struct("<HH")
+_PADDING_TAG = 0xD935
+_ZIP64_EXTRA = 20
+_NPY_HEADER_LIMIT = 4096
+
+
+def write(path: Path, tree: Tree) -> None:
+    with replacing(path) as file, zipfile.ZipFile(file, "w") as archive:
+
+        def store(node: Any, place: str) -> Any:
+            if isinstance(node, dict):
+                return {key: store(value, f"{place}{key}/") for key, value in node.items()}
+            if isinstance(node, list | tuple):
+                return [store(value, f"{place}{at}/") for at, value in enumerate(node)]
+            if not isinstance(node, np.ndarray | bytes):
+                return node
+            name = place.rstrip("/") + (".onnx" if isinstance(node, bytes) else ".npy")
+            with archive.open(_aligned(name, file.tell()), "w", force_zip64=True) as member:
+                if isinstance(node, bytes):
+                    member.write(node)
+                else:
+                    npy.write_array(member, np.require(node, None, "C"), (1, 0), allow_pickle=False)
+            return {"$member": name}
+
+        manifest = json.dumps({"format": FORMAT, **store(tree, "")}, indent=1, allow_nan=False)
+        archive.writestr(zipfile.ZipInfo(MANIFEST), manifest)
+
+
+def _aligned(name: str, offset: int) -> zipfile.ZipInfo:
+    """A header padded so that the member's data starts on a cache line."""
+    header = _LOCAL_HEADER.size + len(name.encode()) + _EXTRA_HEADER.size + _ZIP64_EXTRA
+    padding = -(offset + header) % ALIGNMENT
+    info = zipfile.ZipInfo(name)
+    info.extra = _EXTRA_HEADER.pack(_PADDING_TAG, padding) + bytes(padding)
+    return info
+
+
+def read(path: Path, *, verify: bool = False) -> Tree:
+    """Open an archive. Above 1 GiB the arrays' checksums are checked only with `verify`."""
+    try:
+        file = path.open("rb")
+    except OSError as error:
+        raise InputError(f"Cannot open {path}: {error.strerror}.") from error
+    try:
+        with file, zipfile.ZipFile(file) as archive:
+            whole = memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
+            verify = verify or len(whole) <= VERIFIED_BYTES
+
+            def fetch(node: Tree) -> Any:
+                if "$member" not in node:
+                    return node
+                info = archive.getinfo(node["$member"])
+                if info.filename.endswith(".npy"):
+                    return _array(_member(whole, info, verify))
+                return bytes(_member(whole, info, verify=True))
+
+            manifest = bytes(_member(whole, archive.getinfo(MANIFEST), verify=True))
+            version = int(json.loads(manifest)["format"])
+            if version <= FORMAT:
+                tree: Tree = json.loads(manifest, object_hook=fetch)
+                return tree
+    except (
+        zipfile.BadZipFile, struct.error, LookupError, NotImplementedError, OSError, TypeError,
+        ValueError,
+    ) as error:  # fmt: skip
+        raise damaged(path, error) from error
+    raise InputError(
+        f"{path} has format {version}, and this release reads up to {FORMAT}. Upgrade matchstage."
+    )
+
+
+def damaged(path: Path, cause: Exception) -> InputError:
+    return InputError(
+        f"{path} is damaged or is not a matchstage model ({cause}). Copy it again or fit a new one."
+    )
+
+
+def _member(whole: memoryview, info: zipfile.ZipInfo, verify: bool) -> memoryview:
+    lengths = _LOCAL_HEADER.unpack(whole[info.header_offset :][: _LOCAL_HEADER.size])
+    data = whole[info.header_offset + _LOCAL_HEADER.size + sum(lengths) :][: info.file_size]
+    if len(data) != info.file_size:
+        raise ValueError(f"{info.filename} is cut short")
+    if verify and zlib.crc32(data) != info.CRC:
+        raise ValueError(f"{info.filename} fails its checksum")
+    return data
+
+
+def _array(data: memoryview) -> np.ndarray:
+    header = io.BytesIO(data[:_NPY_HEADER_LIMIT])
+    npy.read_magic(header)
+    shape, _, dtype = npy.read_array_header_1_0(header)
+    return np.frombuffer(data, dtype, math.prod(shape), header.tell()).reshape(shape)

@@ -12,7 +12,7 @@ _HOMES = {
     "Interactions": "data.interactions",
     "load": "recommender.recommender",
     "Recommender": "recommender.recommender",
-    "Hits": "recommender.recommender",
+    "Hits": "recommender.results",
     "evaluate": "evaluation.evaluate",
     "threads": "machine",
     "InputError": "errors",
@@ -26,9 +26,9 @@ if TYPE_CHECKING:
     from matchstage.evaluation.evaluate import evaluate as evaluate
     from matchstage.machine import threads as threads
     from matchstage.models.registry import *  # noqa: F403
-    from matchstage.recommender.recommender import Hits as Hits
     from matchstage.recommender.recommender import Recommender as Recommender
     from matchstage.recommender.recommender import load as load
+    from matchstage.recommender.results import Hits as Hits
 
 
 def __getattr__(name: str) -> Any:

@@ -58,7 +58,9 @@ class Histories:
     def spans(self, starts: Ints, lengths: Ints) -> Histories:
         """One row for each run of events."""
         offsets = offsets_of(lengths)
-        return self._events(offsets, np.repeat(starts - offsets[:-1], lengths) + np.arange(offsets[-1]))
+        return self._events(
+            offsets, np.repeat(starts - offsets[:-1], lengths) + np.arange(offsets[-1])
+        )
 
     def where(self, keep: Mask) -> Histories:
         """The same rows, with only the events marked."""

@@ -45,7 +45,9 @@ def hold_out_users(histories: Histories, count: int, rng: np.random.Generator) -
     held = np.zeros(len(sets), bool)
     held[rng.choice(np.flatnonzero(sets.lengths > 1), count, replace=False)] = True
     sets = sets.where(held[sets.owners])
-    shuffled = Histories(sets.offsets, sets.items[np.lexsort((rng.random(len(sets.items)), sets.owners))])
+    shuffled = Histories(
+        sets.offsets, sets.items[np.lexsort((rng.random(len(sets.items)), sets.owners))]
+    )
     quota = np.maximum(sets.lengths // TARGET_SHARE, 1)
     # An item is hidden with all its repeats, or the history would give the answer away.
     return held, shuffled.where(sets.positions < quota[sets.owners]).holds(histories)

@@ -36,7 +36,9 @@ class Cases:
         if drop_seen:
             targets = targets.where(~histories.holds(targets))
         rows = np.flatnonzero(targets.lengths)
-        return cls(histories, histories.offsets[rows], histories.lengths[rows], targets.take(rows), rows)
+        return cls(
+            histories, histories.offsets[rows], histories.lengths[rows], targets.take(rows), rows
+        )
 
     @classmethod
     def of_sessions(cls, sessions: Histories) -> Cases:
@@ -60,7 +62,8 @@ def held_out_cases(
     rows = histories.users.rows(targets.users.tolist())
     if (rows < 0).all():
         raise InputError(
-            f"No user of {targets.source} is in {histories.source}. Check that they belong together."
+            f"No user of {targets.source} is in {histories.source}. "
+            "Check that they belong together."
         )
     past, future = _renumbered(items, histories, targets)
     cases = Cases.of_sets(past.take(rows), future, drop_seen)

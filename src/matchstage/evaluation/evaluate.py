@@ -58,7 +58,9 @@ def evaluate(
     else:
         raise InputError("Give both --histories and --targets, or --sessions alone.")
     if unknown := np.sum(cases.targets.items >= len(model.items)):
-        notes.info(f"{unknown:,} of {len(cases.targets.items):,} targets are unknown items: misses.")
+        notes.info(
+            f"{unknown:,} of {len(cases.targets.items):,} targets are unknown items: misses."
+        )
 
     results = len(cases) * min(cutoffs[-1], len(model.items))
     require_memory(results * BYTES_A_RESULT, "This evaluation", "Lower -k, or test on fewer users.")
@@ -71,7 +73,9 @@ def evaluate(
     estimates = intervals.means(np.column_stack(list(values.values())), cases.users)
     figures = dict(zip(values, estimates, strict=True))
     for cutoff in cutoffs:
-        figures[f"coverage@{cutoff}"] = intervals.coverage(lists[:, :cutoff], cases.users, len(model.items))
+        figures[f"coverage@{cutoff}"] = intervals.coverage(
+            lists[:, :cutoff], cases.users, len(model.items)
+        )
     return Evaluation(len(cases), figures)
 
 

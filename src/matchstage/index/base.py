@@ -53,6 +53,11 @@ class Index(Protocol):
 
     kind: ClassVar[str]
 
+    @classmethod
+    def build(cls, vectors: Floats, bias: Floats) -> Index:
+        """From (items, n) and (items,)."""
+        ...
+
     def __len__(self) -> int: ...
 
     def search(self, queries: Queries, k: int, where: Filter) -> Top:

@@ -22,6 +22,12 @@ class ExactIndex:
     bias: Floats
     """(items,)."""
 
+    @classmethod
+    def build(cls, vectors: Floats, bias: Floats) -> "ExactIndex":
+        return cls(
+            np.asarray(vectors, np.float32, order="C"), np.asarray(bias, np.float32, order="C")
+        )
+
     def __len__(self) -> int:
         return len(self.vectors)
 

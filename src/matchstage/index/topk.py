@@ -62,7 +62,13 @@ def _group_maxima(scores: Floats, bias: Floats, maxima: Floats) -> None:
 
 @njit(nogil=True, cache=True)
 def _collect(
-    scores: Floats, bias: Floats, maxima: Floats, floors: Floats, first: int, heaps: Floats, rows: Ints
+    scores: Floats,
+    bias: Floats,
+    maxima: Floats,
+    floors: Floats,
+    first: int,
+    heaps: Floats,
+    rows: Ints,
 ) -> None:
     groups = maxima.shape[1]
     for query in range(len(scores)):

@@ -43,7 +43,11 @@ class Fitted(NamedTuple):
 
 class Model(BaseModel):
     model_config = ConfigDict(
-        frozen=True, extra="forbid", use_attribute_docstrings=True, allow_inf_nan=False, defer_build=True
+        frozen=True,
+        extra="forbid",
+        use_attribute_docstrings=True,
+        allow_inf_nan=False,
+        defer_build=True,
     )
 
     name: ClassVar[str]
@@ -97,7 +101,9 @@ class Model(BaseModel):
         with machine.threads(threads):
             fitted = self.learn(Job(log, cases, seen == "drop", seed, device))
         ranker = Ranker(fitted.channel, popular_channel(FALLBACK, log.sets, len(log.items)))
-        record = Record(self.name, self.model_dump(mode="json"), seed, log.choices, seen, fitted.validation)
+        record = Record(
+            self.name, self.model_dump(mode="json"), seed, log.choices, seen, fitted.validation
+        )
         return Recommender(log.items, ranker, record, log.users, log.histories)
 
     @abstractmethod

@@ -5,7 +5,9 @@ from matchstage.models.autoencoders.settings import MultDAE, MultVAE, RecVAE
 from matchstage.models.base import Model
 from matchstage.models.popular import Popular
 
-MODELS: dict[str, type[Model]] = {model.name: model for model in (Popular, MultDAE, MultVAE, RecVAE)}
+MODELS: dict[str, type[Model]] = {
+    model.name: model for model in (Popular, MultDAE, MultVAE, RecVAE)
+}
 
 
 def model_named(name: str) -> type[Model]:

@@ -8,13 +8,12 @@ from matchstage.data.histories import Histories
 from matchstage.data.vocabulary import Texts, Vocabulary
 from matchstage.encoders.bag import BagEncoder
 from matchstage.encoders.base import BlankEncoder
-from matchstage.index.exact import ExactIndex
+from matchstage.index.registry import INDEXES
 from matchstage.recommender.ranker import Channel, Ranker
 from matchstage.recommender.record import Record
 from matchstage.storage.archive import Tree
 
 ENCODERS = {encoder.kind: encoder for encoder in (BlankEncoder, BagEncoder)}
-INDEXES = {index.kind: index for index in (ExactIndex,)}
 
 
 def to_tree(part: Any) -> Any:

@@ -38,8 +38,8 @@ class Channel:
 
 def popular_channel(name: str, sets: Histories, items: int) -> Channel:
     """An item scores the share of users who touched it, whatever the history."""
-    shares = (np.bincount(sets.items, minlength=items) / len(sets)).astype(np.float32)
-    return Channel(name, BlankEncoder(), ExactIndex(np.empty((items, 0), np.float32), shares))
+    shares = np.bincount(sets.items, minlength=items) / len(sets)
+    return Channel(name, BlankEncoder(), ExactIndex.build(np.empty((items, 0)), shares))
 
 
 class Lists(NamedTuple):
@@ -64,7 +64,9 @@ class Ranker:
         """The size of the catalogue."""
         return len(self.fallback.index)
 
-    def rank(self, histories: Histories, k: int, *, drop_seen: bool, allowed: Mask | None = None) -> Lists:
+    def rank(
+        self, histories: Histories, k: int, *, drop_seen: bool, allowed: Mask | None = None
+    ) -> Lists:
         """The top k for each history, where every item of the histories is known."""
         k, count, threads = min(k, len(self)), len(histories), thread_count()
         lists = Lists(*Top.empty(count, k), np.zeros((count, k), np.uint8))
@@ -73,7 +75,7 @@ class Ranker:
             batch = histories.take(part)
             barred = batch if drop_seen else batch.where(np.zeros(len(batch.items), bool))
             for whole, found in zip(lists, self._rank(batch, k, allowed, barred), strict=True):
-                whole[part] = found  # type: ignore[index]
+                whole[part] = found
 
         rounds = -(-count // (QUERIES_A_THREAD * threads))
         parts = max(min(rounds * threads, count // LEAST_QUERIES_A_THREAD), 1)
@@ -89,7 +91,9 @@ class Ranker:
         if len(short := np.flatnonzero(missing[:, -1])):
             own = Top(rows[short], scores[short])
             where = Filter(allowed, barred.take(short).followed_by(Histories.of_table(own.rows)))
-            rows[short], scores[short] = _filled(own, self.fallback.search(histories.take(short), k, where))
+            rows[short], scores[short] = _filled(
+                own, self.fallback.search(histories.take(short), k, where)
+            )
         return Lists(rows, scores, missing.astype(np.uint8))
 
 

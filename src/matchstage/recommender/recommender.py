@@ -20,8 +20,9 @@ from matchstage.errors import InputError
 from matchstage.index.base import NO_ITEM
 from matchstage.recommender import file
 from matchstage.recommender.lookup import as_ids, find
-from matchstage.recommender.ranker import Lists, Ranker, batches
+from matchstage.recommender.ranker import Ranker, batches
 from matchstage.recommender.record import Record, Seen
+from matchstage.recommender.results import Hits, lists_table
 from matchstage.storage import archive
 
 if TYPE_CHECKING:
@@ -29,25 +30,6 @@ if TYPE_CHECKING:
 
 Ids: TypeAlias = Iterable[Any]
 notes = logging.getLogger(__name__)
-
-
-@dataclass(frozen=True)
-class Hits:
-    """One list, best first."""
-
-    items: list[str]
-    scores: list[float]
-    channels: list[str]
-    """Where each item came from: the model's channel, or "fallback"."""
-    names: list[str] | None
-    """None if the model has no catalogue."""
-    unknown: list[str]
-    """The history's items that the model does not know, and skipped."""
-    fallback: bool
-    """There was no known history, so these are just the popular items."""
-
-    def __len__(self) -> int:
-        return len(self.items)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -93,7 +75,9 @@ class Recommender:
             fallback=not len(history.items),
         )
 
-    def similar(self, item: Any, k: int = 20, *, exclude: Ids | None = None, only: Ids | None = None) -> Hits:
+    def similar(
+        self, item: Any, k: int = 20, *, exclude: Ids | None = None, only: Ids | None = None
+    ) -> Hits:
         """The top k after a history of this one item, which never returns itself."""
         return self.recommend([item], k, seen="drop", exclude=exclude, only=only)
 
@@ -193,37 +177,18 @@ class Recommender:
         return allowed
 
     def _tables(
-        self, owners: Vocabulary, histories: Histories, k: int, drop_seen: bool, allowed: Mask | None
+        self,
+        owners: Vocabulary,
+        histories: Histories,
+        k: int,
+        drop_seen: bool,
+        allowed: Mask | None,
     ) -> Iterator[pl.DataFrame]:
         k, order = min(checked_k(k), len(self.items)), owners.natural_order()
         for part in batches(histories.lengths[order], k):
             rows = order[part]
             lists = self.ranker.rank(histories.take(rows), k, drop_seen=drop_seen, allowed=allowed)
-            yield self._table(owners.take(rows), lists)
-
-    def _table(self, owners: list[str], lists: Lists) -> pl.DataFrame:
-        import polars as pl
-
-        real = lists.rows != NO_ITEM
-        owner, place = np.nonzero(real)
-        rows = lists.rows[real]
-        # Each item's text is decoded once, however many lists it is in.
-        used = np.bincount(rows) > 0
-        distinct, item = np.flatnonzero(used), (np.cumsum(used) - 1)[rows]
-
-        def texts(values: list[str], picks: Ints) -> pl.Series:
-            return pl.Series(values, dtype=pl.String).gather(picks)
-
-        columns = {
-            "user": texts(owners, owner),
-            "rank": pl.Series(place + 1),
-            "item": texts(self.items.take(distinct), item),
-            "score": pl.Series(lists.scores[real]),
-            "channel": texts(self.ranker.sources, lists.sources[real]),
-        }
-        if self.names is not None:
-            columns["name"] = texts(self.names.take(distinct), item)
-        return pl.DataFrame(columns)
+            yield lists_table(lists, owners.take(rows), self.items, self.ranker.sources, self.names)
 
 
 def checked_k(k: Any) -> int:

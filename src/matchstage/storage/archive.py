@@ -34,7 +34,7 @@ _NPY_HEADER_LIMIT = 4096
 
 
 def write(path: Path, tree: Tree) -> None:
-    with replacing(path) as file, zipfile.ZipFile(file, "w") as archive:
+    with replacing(path, private=True) as file, zipfile.ZipFile(file, "w") as archive:
 
         def store(node: Any, place: str) -> Any:
             if isinstance(node, dict):

@@ -22,13 +22,17 @@ def check_writable(path: Path) -> None:
 
 
 @contextmanager
-def replacing(path: Path) -> Iterator[BinaryIO]:
-    """A private (0600) file that takes the place of `path` once the block has succeeded."""
+def replacing(path: Path, *, private: bool) -> Iterator[BinaryIO]:
+    """A file that takes the place of `path` once the block has succeeded.
+
+    Its mode is 0600 if it is private, and otherwise no wider than that of the file it replaces.
+    """
     check_writable(path)
     target = path.resolve()
+    mode = 0o600 if private else target.stat().st_mode & 0o777 if target.exists() else 0o666
     draft = target.with_name(f".{target.name[:100]}.{secrets.token_hex(4)}.tmp")
     try:
-        with open(draft, "xb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
+        with open(draft, "xb", opener=lambda name, flags: os.open(name, flags, mode)) as file:
             yield file
             file.flush()
             os.fsync(file.fileno())

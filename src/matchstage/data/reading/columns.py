@@ -37,7 +37,9 @@ def plain(name: str) -> str:
 def candidates(role: str, columns: Sequence[str], given: str | None = None) -> list[str]:
     """The columns with the best claim to a role."""
     if given is not None:
-        return [c for c in columns if c == given] or [c for c in columns if plain(c) == plain(given)]
+        return [c for c in columns if c == given] or [
+            c for c in columns if plain(c) == plain(given)
+        ]
     endings = ID_ENDINGS if role in ("user", "item") else ()
     for group in USUAL_NAMES[role]:
         found: list[str] = []
@@ -75,6 +77,7 @@ def choose(
             called = "" if name is None else f" called {name}"
             raise InputError(
                 f"{source} has no {role} column{called}. Its columns are: "
-                f"{', '.join(column[:40] for column in columns[:30])}. Choose one with --{role}-col."
+                f"{', '.join(column[:40] for column in columns[:30])}. "
+                f"Choose one with --{role}-col."
             )
     return chosen

@@ -87,7 +87,9 @@ def _parse_quickly(rows: bytes, header: Header) -> pl.DataFrame | None:
         inside = table.select(pl.all().str.count_matches(separator, literal=True).sum()).row(0)
         empty = table.select(pl.all_horizontal(pl.all().is_null()).sum()).item()
         # Only truly blank lines may lack separators, and a line of them alone is counted as a row.
-        if rows.count(separator.encode()) - sum(inside) != (table.height - empty) * (table.width - 1):
+        if rows.count(separator.encode()) - sum(inside) != (table.height - empty) * (
+            table.width - 1
+        ):
             return None
         if empty and rows.count(b"\n" + separator.encode() * 2):
             return None

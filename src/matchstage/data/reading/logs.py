@@ -93,9 +93,13 @@ class _Sieve:
 
 
 def _events(source: Source, choices: Choices) -> Interactions:
-    named = columns.choose(source.name, source.columns, {r: getattr(choices, r) for r in ROLES}, REQUIRED)
+    named = columns.choose(
+        source.name, source.columns, {r: getattr(choices, r) for r in ROLES}, REQUIRED
+    )
     if choices.min_value is not None and "value" not in named:
-        raise InputError(f"--min-value needs a column of values in {source.name}: give --value-col.")
+        raise InputError(
+            f"--min-value needs a column of values in {source.name}: give --value-col."
+        )
     # Files joined end to end repeat their header.
     is_header = pl.all_horizontal(pl.col(named[r]).cast(pl.String) == named[r] for r in REQUIRED)
     rows = source.table.height

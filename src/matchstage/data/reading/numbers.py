@@ -13,7 +13,7 @@ LIKED_TENTHS = 7
 
 
 def readings(text: pl.Series) -> list[pl.Series]:
-    """Every way to read all of a column as numbers: none, one, or two where 1,234 could be either."""
+    """Every way to read a whole column as numbers. With 1,234 in it there may be two."""
     numbers = text.cast(pl.Float64, strict=False)
     if numbers.null_count() == text.null_count():
         return [numbers.fill_nan(None)]

@@ -79,4 +79,6 @@ def _from_pandas(column: Any) -> pl.Series:
         return pl.Series(name, column.to_numpy())
     if column.dtype.kind == "f":
         return pl.Series(name, column.to_numpy(na_value=float("nan")))
-    return pl.Series(name, column.astype("string").to_numpy(object, na_value=None).tolist(), pl.String)
+    return pl.Series(
+        name, column.astype("string").to_numpy(object, na_value=None).tolist(), pl.String
+    )

@@ -25,7 +25,9 @@ class DenseLayers(nn.Module):
         super().__init__()
         self.first_norm = nn.LayerNorm(width, LAYER_NORM_EPSILON)
         self.linears = nn.ModuleList(nn.Linear(width, width) for _ in range(depth - 1))
-        self.norms = nn.ModuleList(nn.LayerNorm(width, LAYER_NORM_EPSILON) for _ in range(depth - 1))
+        self.norms = nn.ModuleList(
+            nn.LayerNorm(width, LAYER_NORM_EPSILON) for _ in range(depth - 1)
+        )
 
     def forward(self, first: Tensor) -> Tensor:
         layer: Tensor = self.first_norm(functional.silu(first))
@@ -81,7 +83,9 @@ class Network(nn.Module):
             direct = direct * (direct.square().mean(1, keepdim=True) + 1e-7).rsqrt()
             spare = self.mean.out_features - self.shortcut
             mean = mean + (functional.pad(direct, (0, spare)) if spare else direct)
-        return Posterior(mean, None if self.log_variance is None else self.log_variance(top).float())
+        return Posterior(
+            mean, None if self.log_variance is None else self.log_variance(top).float()
+        )
 
     def forward(self, sums: Tensor) -> Tensor:
         """(batch, hidden) -> (batch, query_width), from the posterior's mean."""

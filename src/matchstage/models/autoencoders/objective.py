@@ -79,7 +79,11 @@ class Objective:
         else:
             # The encoder has not moved since the prior update, so this is its posterior.
             mean, log_variance = batch.old
-        code = mean if log_variance is None else torch.addcmul(mean, batch.noise, (0.5 * log_variance).exp())
+        code = (
+            mean
+            if log_variance is None
+            else torch.addcmul(mean, batch.noise, (0.5 * log_variance).exp())
+        )
         with self.hardware.autocast():
             queries = network.decoder(code).float()
 
@@ -87,14 +91,19 @@ class Objective:
         vectors, bias = self.tables.outputs.detach(), self.tables.bias[:, 0]
         if batch.candidates is not None:
             assert rows is not None
-            vectors, bias = vectors.index_select(0, rows), bias[rows] - tensor(batch.candidates.log_chances)
+            vectors, bias = (
+                vectors.index_select(0, rows),
+                bias[rows] - tensor(batch.candidates.log_chances),
+            )
         vectors = vectors.to(self.hardware.dtype).requires_grad_(phase.decoder)
         bias.requires_grad_(phase.decoder)
         loss = multinomial_loss(queries, vectors, bias, self._targets(batch, phase))
         if phase.encoder and log_variance is not None:
             if isinstance(self.settings, RecVAE) and self.settings.composite_prior:
                 assert batch.old is not None
-                kl = composite_kl(code, batch.noise, log_variance, batch.old, self.settings.prior_weights)
+                kl = composite_kl(
+                    code, batch.noise, log_variance, batch.old, self.settings.prior_weights
+                )
             else:
                 kl = standard_kl(mean, log_variance)
             loss = loss + kl @ tensor(batch.betas * batch.weights)

@@ -58,7 +58,7 @@ class Autoencoder(Neural):
     kept_discount: NonNegativeFloat = 2.0
     """Taken off such an item's logit, so that copying the input costs the other items little."""
     length_damping: Annotated[float, Field(ge=0, le=1)] = 0.5
-    """A user's loss is divided by the history's length to this power. At 1 all users count alike."""
+    """A user's loss is divided by the history's length to this power: at 1 all count alike."""
     full_softmax_items: PositiveInt = 8_192
     """Above this many items the softmax is sampled."""
     negatives: PositiveInt = 2_048

@@ -58,7 +58,9 @@ def _leading_directions(sets: Histories, counts: np.ndarray, rank: int) -> Tenso
         basis = by_item @ (by_user @ basis)
         squares, axes = _principal_axes(basis)
         # A log of lower rank leaves axes that hold only rounding error.
-        basis = basis @ (axes * torch.where(squares > 1e-7 * squares[0], squares.rsqrt(), 0).float())
+        basis = basis @ (
+            axes * torch.where(squares > 1e-7 * squares[0], squares.rsqrt(), 0).float()
+        )
     # The first direction is popularity, which the bias holds.
     basis = basis @ _principal_axes(by_user @ basis)[1][:, 1:]
     directions = torch.randn(len(counts), rank).mul_(BLUR / len(counts) ** 0.5)

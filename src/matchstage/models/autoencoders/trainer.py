@@ -31,7 +31,12 @@ USERS_A_PRIOR_BLOCK = 4_096
 
 class AutoencoderTrainer:
     def __init__(
-        self, settings: Autoencoder, sets: Histories, items: int, hardware: Hardware, rng: np.random.Generator
+        self,
+        settings: Autoencoder,
+        sets: Histories,
+        items: int,
+        hardware: Hardware,
+        rng: np.random.Generator,
     ) -> None:
         self.settings, self.hardware, self.rng = settings, hardware, rng
         self._recvae = settings if isinstance(settings, RecVAE) else None
@@ -40,7 +45,9 @@ class AutoencoderTrainer:
         self._require_memory(sets, items)
         self.network = network = Network(settings).to(hardware.device)
         shape = (items, settings.hidden, network.query_width)
-        tables = spectral_tables(sets, *shape) if settings.start == "spectral" else random_tables(*shape)
+        tables = (
+            spectral_tables(sets, *shape) if settings.start == "spectral" else random_tables(*shape)
+        )
         self.tables = Tables(*(table.to(hardware.device) for table in tables))
         self.objective = Objective(settings, network, self.tables, hardware)
 
@@ -49,7 +56,9 @@ class AutoencoderTrainer:
         self._decoder = Adam(network.decoder.parameters(), *adam)
         rates = (settings.input_rate, settings.output_rate, settings.input_rate)
         self._table_optimizers: list[TableOptimizer] = [
-            TableAdam(table, *adam) if settings.table_optimizer == "adam" else RowAdagrad(table, rate)
+            TableAdam(table, *adam)
+            if settings.table_optimizer == "adam"
+            else RowAdagrad(table, rate)
             for table, rate in zip(self.tables, rates, strict=True)
         ]
         self._cycles = 0.0
@@ -61,11 +70,15 @@ class AutoencoderTrainer:
             self._take_up(histories)
         batches = -(-len(histories) // self._batch_size)
         if self._sampled:
-            batches = max(batches, min(len(histories.items) // EVENTS_A_SAMPLED_STEP, len(histories)))
+            batches = max(
+                batches, min(len(histories.items) // EVENTS_A_SAMPLED_STEP, len(histories))
+            )
         phases = self._phases()
         steps: list[Step] = []
         for phase in phases:
-            for at, users in enumerate(np.array_split(self.rng.permutation(len(histories)), batches)):
+            for at, users in enumerate(
+                np.array_split(self.rng.permutation(len(histories)), batches)
+            ):
                 # The prior follows each run of encoder passes, so it is due before the next pass.
                 due = at == 0 and phase.decoder
                 progress = self._cycles + len(steps) / (batches * len(phases))
@@ -78,9 +91,11 @@ class AutoencoderTrainer:
 
     def channel(self, *, export: bool) -> Channel:
         inputs, outputs, bias = map(array, self.tables)
-        index = ExactIndex(outputs, bias[:, 0])
+        index = ExactIndex.build(outputs, bias[:, 0])
         if not export:
-            return Channel(self.settings.name, BagEncoder(inputs, live(self.network, self.hardware)), index)
+            return Channel(
+                self.settings.name, BagEncoder(inputs, live(self.network, self.hardware)), index
+            )
         graph = exported(self.network, self.tables.inputs[:64])
         weights = {name: array(weight) for name, weight in self.network.state_dict().items()}
         return Channel(self.settings.name, BagEncoder(inputs, graph), index, weights)
@@ -100,10 +115,16 @@ class AutoencoderTrainer:
         )
 
     def _step(
-        self, sets: Histories, users: Ints, phase: Phase, prior_due: bool, progress: float, pace: float
+        self,
+        sets: Histories,
+        users: Ints,
+        phase: Phase,
+        prior_due: bool,
+        progress: float,
+        pace: float,
     ) -> Tensor:
         if self._recvae and self._recvae.composite_prior and (prior_due or self._old is None):
-            self._update_prior(sets)
+            self.update_prior(sets)
         gradients = self.objective.gradients(self.batch(sets, users, phase, progress), phase)
         inputs, outputs, bias = self._table_optimizers
         if gradients.inputs is not None:
@@ -121,14 +142,18 @@ class AutoencoderTrainer:
         self._sets, self._old = sets, None
         counts = np.bincount(sets.items, minlength=len(self.tables.bias))
         self._sampler = Sampler(counts, self.settings.negatives, NEGATIVE_POWER)
-        self._mean_weight = np.average(sets.lengths**-self.settings.length_damping, weights=sets.lengths)
+        self._mean_weight = np.average(
+            sets.lengths**-self.settings.length_damping, weights=sets.lengths
+        )
 
     def _phases(self) -> list[Phase]:
         dropout, recvae = self.settings.dropout, self._recvae
         if not (recvae and recvae.alternating):
             return [Phase(encoder=True, decoder=True, dropout=dropout)]
         last = Phase(encoder=False, decoder=True, dropout=0.0 if recvae.clean_decoder else dropout)
-        return [Phase(encoder=True, decoder=False, dropout=dropout)] * recvae.encoder_passes + [last]
+        return [Phase(encoder=True, decoder=False, dropout=dropout)] * recvae.encoder_passes + [
+            last
+        ]
 
     def _betas(self, lengths: Ints, progress: float) -> Floats:
         settings = self.settings
@@ -140,7 +165,7 @@ class AutoencoderTrainer:
         return np.full(len(lengths), settings.beta * risen)
 
     @torch.no_grad()
-    def _update_prior(self, sets: Histories) -> None:
+    def update_prior(self, sets: Histories) -> None:
         """Cache each user's posterior, in place of running a copy of the encoder at every step."""
         if self._old is None:
             self._old = self.tables.bias.new_empty(2, len(sets), self.settings.latent)
@@ -153,7 +178,11 @@ class AutoencoderTrainer:
 
     def _require_memory(self, sets: Histories, items: int) -> None:
         settings, recvae = self.settings, self._recvae
-        hidden, latent, widest = settings.hidden, settings.latent, max(settings.hidden, settings.latent)
+        hidden, latent, widest = (
+            settings.hidden,
+            settings.latent,
+            max(settings.hidden, settings.latent),
+        )
         # Weights have a copy from the best cycle. Adam adds a gradient and two moments.
         tables = items * (hidden + (latent if recvae else hidden))
         tables *= 5 if settings.table_optimizer == "adam" else 2
@@ -162,7 +191,9 @@ class AutoencoderTrainer:
         start = (3 * items + len(sets)) * widest if settings.start == "spectral" else 0
         candidates = items
         if self._sampled:
-            candidates = min(items, settings.negatives + EVENTS_A_SAMPLED_STEP + int(sets.lengths.max()))
+            candidates = min(
+                items, settings.negatives + EVENTS_A_SAMPLED_STEP + int(sets.lengths.max())
+            )
         step = candidates * (2 * min(self._batch_size, len(sets)) + 4 * widest)
         require_memory(
             4 * (max(start, tables + prior + step) + dense) + 48 * len(sets.items),

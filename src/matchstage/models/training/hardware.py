@@ -27,7 +27,9 @@ class Hardware:
             torch.zeros(1, device=device).cpu()
         except (RuntimeError, AssertionError, ImportError) as error:
             reason = str(error).splitlines()[0][:120]
-            raise InputError(f"Cannot use the device {name!r} ({reason}). Try --device cpu.") from error
+            raise InputError(
+                f"Cannot use the device {name!r} ({reason}). Try --device cpu."
+            ) from error
         half = precision == "bf16" or (precision == "auto" and has_bf16(device))
         return cls(device, torch.bfloat16 if half else torch.float32)
 
@@ -53,9 +55,10 @@ class Hardware:
 def has_bf16(device: torch.device) -> bool:
     """Whether bf16 products are instructions here. Emulated ones are slower than fp32."""
     if device.type == "cuda":
-        return torch.cuda.is_bf16_supported(including_emulation=False)
+        return bool(torch.cuda.is_bf16_supported(including_emulation=False))
     features = torch.cpu.get_capabilities()
     native = any(features.get(name) for name in ("avx512_bf16", "amx_bf16", "bf16"))
     # Torch's fast bf16 products come from oneDNN, which some builds lack and users can limit.
-    onednn = torch.backends.mkldnn.is_available() and torch.ops.mkldnn._is_mkldnn_bf16_supported()
+    onednn = torch.backends.mkldnn.is_available()  # type: ignore[no-untyped-call]
+    onednn = onednn and torch.ops.mkldnn._is_mkldnn_bf16_supported()
     return device.type == "cpu" and native and bool(onednn)

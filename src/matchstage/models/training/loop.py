@@ -69,19 +69,28 @@ def train(settings: Neural, job: Job) -> Fitted:
     with hardware.seeded(job.seed):
         run = Run(settings, settings.trainer(histories, items, hardware, rng))
         if cases is None:
-            cycles = min(settings.cycles, UNVALIDATED_CYCLES) if settings.patience else settings.cycles
+            cycles = (
+                min(settings.cycles, UNVALIDATED_CYCLES) if settings.patience else settings.cycles
+            )
             notes.info(f"Too few users to validate on, so training runs {cycles} cycles.")
             for cycle in range(cycles):
                 run.cycle(f"Cycle {cycle + 1}", histories)
-            figures = {}
+            figures: dict[str, float] = {}
         else:
             fallback = popular_channel(FALLBACK, histories.sets(), items)
             cycles, figures = run.until_best(histories, Validation(cases, drop_seen, fallback))
         last = max(math.ceil(settings.finish * cycles), int(histories is not everything))
         for cycle in range(last):
-            run.cycle(f"Finish {cycle + 1} of {last}", everything, 1 - cycle / last, 1 - (cycle + 1) / last)
+            run.cycle(
+                f"Finish {cycle + 1} of {last}",
+                everything,
+                1 - cycle / last,
+                1 - (cycle + 1) / last,
+            )
         if last:
-            notes.info(f"Finished on all the rows, with {last} more of those cycles at falling rates.")
+            notes.info(
+                f"Finished on all the rows, with {last} more of those cycles at falling rates."
+            )
         return Fitted(run.trainer.channel(export=True), figures)
 
 
@@ -91,7 +100,9 @@ class Run:
         self._progress = Progress()
         self._first_loss: float | None = None
 
-    def cycle(self, label: str, histories: Histories, first_pace: float = 1, last_pace: float = 1) -> None:
+    def cycle(
+        self, label: str, histories: Histories, first_pace: float = 1, last_pace: float = 1
+    ) -> None:
         steps = self.trainer.cycle(histories)
         paces = np.linspace(first_pace, last_pace, len(steps), endpoint=False).tolist()
         tracked = self._progress.track(label, steps)
@@ -105,8 +116,10 @@ class Run:
                 f"to {float(losses[-1]):.3g}. Lower learning_rate or whichever rate was raised."
             )
 
-    def until_best(self, histories: Histories, validation: Validation) -> tuple[int, dict[str, float]]:
-        """Leave the trainer at its best cycle. Returns that cycle's number and its figures."""
+    def until_best(
+        self, histories: Histories, validation: Validation
+    ) -> tuple[int, dict[str, float]]:
+        """Leave the trainer at its best cycle. Returns the cycles run, and its figures."""
         weights = [weight.detach() for weight in self.trainer.weights()]
         saved = [torch.empty_like(weight) for weight in weights]
         best, best_cycle, bar, stale = -1.0, 0, -1.0, 0
@@ -117,7 +130,9 @@ class Run:
                 best, best_cycle = figure, cycle
                 torch._foreach_copy_(saved, weights)
             bar, stale = (figure * REAL_GAIN, 0) if figure > bar else (bar, stale + 1)
-            self._progress.report(f"Cycle {cycle}", f"validation NDCG@{CUTOFF} {figure:.4f}, best {best:.4f}")
+            self._progress.report(
+                f"Cycle {cycle}", f"validation NDCG@{CUTOFF} {figure:.4f}, best {best:.4f}"
+            )
             if stale == self.settings.patience:
                 break
         torch._foreach_copy_(weights, saved)
@@ -128,6 +143,8 @@ class Run:
             f"{len(validation.cases):,} cases, where popular items get {popular:.4f}."
         )
         if best < popular:
-            notes.warning(f"{self.settings.name} did worse than popular items. Try --model popular.")
+            notes.warning(
+                f"{self.settings.name} did worse than popular items. Try --model popular."
+            )
         figures = {f"ndcg@{CUTOFF}": best, f"popular ndcg@{CUTOFF}": popular}
-        return best_cycle, figures | {"cases": len(validation.cases), "cycle": best_cycle}
+        return cycle, figures | {"cases": len(validation.cases), "cycle": best_cycle}

@@ -22,8 +22,9 @@ class Adam:
 
     @torch.no_grad()
     def step(self, gradients: Sequence[Tensor], pace: float) -> None:
+        gradients = [gradient.contiguous() for gradient in gradients]
         adam(
-            self.weights, [g.contiguous() for g in gradients], self._means, self._squares, [], self._steps,
+            self.weights, list(gradients), self._means, self._squares, [], self._steps,
             fused=True, amsgrad=False, maximize=False, beta1=0.9, beta2=0.999, eps=1e-8,
             lr=self._rate * pace, weight_decay=self._weight_decay,
         )  # fmt: skip
@@ -31,7 +32,7 @@ class Adam:
 
 class TableOptimizer(Protocol):
     def step(self, rows: Tensor | None, gradient: Tensor, pace: float) -> None:
-        """`gradient` is that of the distinct `rows`, or of the whole table. It may be overwritten."""
+        """`gradient` is that of the distinct `rows`, or of all. It may be overwritten."""
         ...
 
 
@@ -59,7 +60,10 @@ class RowAdagrad:
 
     def step(self, rows: Tensor | None, gradient: Tensor, pace: float) -> None:
         gradient, touched = gradient.float(), slice(None) if rows is None else rows
-        squares = self._squares[touched] + torch.linalg.vector_norm(gradient, dim=1) ** 2 / gradient.shape[1]
+        squares = (
+            self._squares[touched]
+            + torch.linalg.vector_norm(gradient, dim=1) ** 2 / gradient.shape[1]
+        )
         self._squares[touched] = squares
         scale = (-self._rate * pace / (squares.sqrt() + 1e-12))[:, None]
         if rows is None:

@@ -25,11 +25,11 @@ HELD_OUT_USERS = range(20, 1_001)
 class Neural(Model):
     cycles: PositiveInt = 100
     """The most cycles before the finish. Validation follows each."""
-    patience: PositiveInt | None = 2
+    patience: PositiveInt | None = 3
     """Stop after this many cycles with no real gain. None runs every cycle and keeps the best."""
     finish: NonNegativeFloat = 0.5
-    """After the best cycle, go on for this share of the cycles so far, on all the rows, while the
-    rates fall to zero. Users held out for validation get one such cycle even at 0."""
+    """From the best cycle, go on for this share of the cycles run, on all the rows, while the rates
+    fall to zero. Users held out for validation get one such cycle even at 0."""
     learning_rate: PositiveFloat = 3e-3
     """Adam's rate."""
     precision: Literal["auto", "bf16", "fp32"] = "auto"
@@ -38,7 +38,8 @@ class Neural(Model):
     def learn(self, job: Job) -> Fitted:
         if not (find_spec("torch") and find_spec("onnx")):
             raise InputError(
-                f"Fitting {self.name} needs PyTorch. In matchstage's folder, run: pip install '.[train]'"
+                f"Fitting {self.name} needs PyTorch. "
+                "In matchstage's folder, run: pip install '.[train]'"
             )
         from matchstage.models.training.loop import train
 

@@ -32,14 +32,18 @@ class _MultinomialLoss(torch.autograd.Function):
     """The logits' gradient is n·p - x. It is built in place of them, as p - x/n."""
 
     @staticmethod
-    def forward(ctx: Any, queries: Tensor, vectors: Tensor, bias: Tensor, targets: Targets) -> Tensor:
+    def forward(
+        ctx: Any, queries: Tensor, vectors: Tensor, bias: Tensor, targets: Targets
+    ) -> Tensor:
         dtype = vectors.dtype
         logits = torch.addmm(bias.to(dtype), queries.to(dtype), vectors.T)
         cells, flat = targets.rows * len(vectors) + targets.columns, logits.view(-1)
         flat.index_add_(0, cells, targets.shifts.to(dtype))
-        torch.softmax(logits, 1, out=logits)  # type: ignore[call-overload]
+        torch.softmax(logits, 1, out=logits)
         chances = flat[cells].float()
-        totals = targets.weights.new_zeros(len(queries)).index_add_(0, targets.rows, targets.weights)
+        totals = targets.weights.new_zeros(len(queries)).index_add_(
+            0, targets.rows, targets.weights
+        )
         flat[cells] = (chances - targets.weights / totals[targets.rows].clamp_min(1e-30)).to(dtype)
         ctx.save_for_backward(queries, vectors, logits, totals)
         return -(targets.weights * chances.clamp_min(1e-38).log()).sum()

@@ -1,0 +1,187 @@
+"""RecVAE's accuracy, and its speed against the plain baseline, Cornac and implicit.
+
+python -m benchmarks.recvae DATA [accuracy] [cycle] [fit] [batch] [million]
+"""
+
+import argparse
+import json
+import statistics
+import tempfile
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+from scipy import sparse
+from threadpoolctl import threadpool_info, threadpool_limits
+
+import matchstage as ms
+from benchmarks.generated import generate_log
+from benchmarks.measure import matchstage, report, seconds
+from benchmarks.plain import PlainRecVAE
+from matchstage.machine import thread_count
+from matchstage.models.training.hardware import Hardware
+from matchstage.models.training.loop import Run
+
+SEEDS = (0, 1, 2)
+
+
+def as_matrix(log):
+    sets, shape = log.sets, (len(log.users), len(log.items))
+    return sparse.csr_array((np.ones(len(sets.items), np.float32), sets.items, sets.offsets), shape)
+
+
+def plain_cycles(log, cycles):
+    model, matrix, rng = PlainRecVAE(len(log.items)), as_matrix(log), np.random.default_rng(0)
+    model.cycle(matrix[:500], rng)
+    return seconds(lambda: [model.cycle(matrix, rng) for _ in range(cycles)])
+
+
+def cornac_cycle(log):
+    """Its defaults are the paper's. Building the network is timed apart and taken off."""
+    import cornac
+
+    events = zip(log.sets.owners.tolist(), log.sets.items.tolist(), strict=True)
+    data = cornac.data.Dataset.from_uir([(user, item, 1.0) for user, item in events], seed=0)
+
+    def fit(cycles):
+        return seconds(
+            lambda: cornac.models.RecVAE(n_epochs=cycles, seed=0, use_gpu=False).fit(data)
+        )
+
+    fit(0)
+    return fit(1) - fit(0)
+
+
+def fast_cycle(log, precision):
+    settings = ms.RecVAE(preset="paper", precision=precision)
+    hardware = Hardware.choose("cpu", precision)
+    trainer = settings.trainer(log.sets, len(log.items), hardware, np.random.default_rng(0))
+    cycle = partial(Run(settings, trainer).cycle, "Cycle", log.sets)
+    cycle()
+    return seconds(cycle, runs=3)
+
+
+def test_figures(model, folder):
+    parts = (
+        "--histories",
+        folder / "test_history.csv.gz",
+        "--targets",
+        folder / "test_targets.csv.gz",
+    )
+    figures = json.loads(matchstage("evaluate", model, *parts, "--json").output)["metrics"]
+    return [figures[name]["mean"] for name in ("recall@20", "recall@50", "ndcg@100")]
+
+
+def accuracy(data, scratch):
+    print("Test Recall@20 / Recall@50 / NDCG@100, the mean of three seeds:")
+    runs = [("ml-1m", "recvae", "paper")]
+    runs += [
+        (name, model, "default")
+        for name in ("ml-1m", "gowalla")
+        for model in ("recvae", "multvae", "multdae", "popular")
+    ]
+    for name, model, preset in runs:
+        times, figures = [], []
+        for seed in SEEDS:
+            options = ("--model", model, "--preset", preset, "--seed", seed)
+            times.append(
+                matchstage(
+                    "fit", data / name / "train.csv.gz", "-o", scratch / "m", *options
+                ).seconds
+            )
+            figures.append(test_figures(scratch / "m", data / name))
+        means = " / ".join(f"{mean:.4f}" for mean in np.mean(figures, 0))
+        each = ", ".join(f"{row[-1]:.4f}" for row in figures)
+        print(
+            f"    {name} {model} {preset}: {means} (NDCG {each}), {statistics.median(times):.1f} s",
+            flush=True,
+        )
+
+
+def cycle(data, scratch):
+    # A cycle is the same steps for every 500 users, so 10,000 stand in for the 116,677.
+    log = ms.read(generate_log(users=10_000, items=20_108, per_user=73))
+    peers = {"plain_baseline": plain_cycles(log, 1), "Cornac": cornac_cycle(log)}
+    for precision in ("auto", "fp32"):
+        dtype = Hardware.choose("cpu", precision).dtype
+        report(
+            f"A paper-preset cycle at MovieLens-20M's shape, {dtype}",
+            fast_cycle(log, precision),
+            **peers,
+        )
+
+
+def fit(data, scratch):
+    train = data / "ml-1m" / "train.csv.gz"
+    log, command = ms.read(train), partial(matchstage, "fit", train, "-o", scratch / "m")
+    peers = {
+        "plain_baseline,_50_cycles": plain_cycles(log, 50),
+        "Cornac,_one_cycle_×_50": 50 * cornac_cycle(log),
+    }
+    cache = {"NUMBA_CACHE_DIR": str(scratch / "numba")}
+    report(
+        "The default fit command on ml-1m, first run after install",
+        command(**cache).seconds,
+        **peers,
+    )
+    report(
+        "The same, later runs",
+        statistics.median(command("--seed", seed, **cache).seconds for seed in range(5)),
+        **peers,
+    )
+
+
+def batch(data, scratch):
+    from implicit.cpu.als import AlternatingLeastSquares
+
+    log = ms.read(data / "gowalla" / "train.csv.gz")
+    ms.RecVAE().fit(log).save(scratch / "m")
+    model, matrix = ms.load(scratch / "m"), sparse.csr_matrix(as_matrix(log))
+    with threadpool_limits(1, "blas"):
+        peer = AlternatingLeastSquares(
+            model.record.settings["latent"], iterations=2, random_state=0
+        )
+        peer.fit(matrix, show_progress=False)
+    times = []
+    for blas_threads in {1, thread_count()}:
+        with threadpool_limits(blas_threads, "blas"):
+            times.append(
+                seconds(lambda: peer.recommend(np.arange(len(log.users)), matrix, N=100), runs=3)
+            )
+    command = partial(
+        matchstage, "recommend", scratch / "m", "--all", "-k", 100, "-o", scratch / "all.csv"
+    )
+    peers = {"implicit's_call,_at_its_best_BLAS_threads": min(times)}
+    report(
+        "recommend --all -k 100 on gowalla, the whole command to CSV",
+        seconds(command, runs=5),
+        **peers,
+    )
+    report("The same in Python", seconds(lambda: model.recommend_many(k=100), runs=5), **peers)
+
+
+def million(data, scratch):
+    generate_log(users=500_000, items=1_000_000, per_user=40).write_csv(scratch / "million.csv")
+    run = matchstage("fit", scratch / "million.csv", "-o", scratch / "m")
+    figures = ms.load(scratch / "m").record.validation
+    print(
+        f"A default fit of a million items and 20 million events: {run.seconds:.0f} s, peak {run.peak_gib:.1f} GiB"
+    )
+    print(f"    validation: {figures}", flush=True)
+
+
+def main():
+    parts = {part.__name__: part for part in (accuracy, cycle, fit, batch, million)}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data", type=Path, help="holds ml-1m and gowalla: see docs/benchmarks.md")
+    parser.add_argument("parts", nargs="*", help=f"any of {', '.join(parts)}; default: all")
+    arguments = parser.parse_args()
+    kernels = {pool["architecture"] for pool in threadpool_info() if "architecture" in pool}
+    print(f"{thread_count()} threads for everyone. OpenBLAS kernels: {', '.join(kernels)}.")
+    for name in arguments.parts or parts:
+        with tempfile.TemporaryDirectory() as scratch:
+            parts[name](arguments.data, Path(scratch))
+
+
+if __name__ == "__main__":
+    main()

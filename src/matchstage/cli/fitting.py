@@ -1,0 +1,127 @@
+"""The commands that start from a log: inspect and fit, and the settings that fit takes."""
+
+import json
+import logging
+import time
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import typer
+
+from matchstage.cli.options import LogFile, Reading, Threads, check_output, limited_to, reads_logs
+from matchstage.cli.terminal import print_table, printable
+from matchstage.errors import InputError
+
+DEFAULT_MODEL = "recvae"
+notes = logging.getLogger(__name__)
+
+
+@reads_logs
+def inspect(log: LogFile, *, reading: Reading) -> None:
+    """Say what is read from a log, what is merged or dropped, and why."""
+    from matchstage.data.reading.logs import read
+    from matchstage.data.summary import describe_contents, describe_reading
+
+    events = read(log, **asdict(reading))
+    for line in (*describe_reading(events), *describe_contents(events)):
+        print(printable(line))
+
+
+@reads_logs
+def fit(
+    log: LogFile,
+    output: Annotated[
+        Path, typer.Option("--output", "-o", metavar="MODEL", help="The file to write.")
+    ],
+    model: Annotated[
+        str, typer.Option(metavar="NAME", help="`settings` lists the models.")
+    ] = DEFAULT_MODEL,
+    preset: Annotated[
+        Literal["default", "paper"], typer.Option(help="paper takes the published settings.")
+    ] = "default",
+    changes: Annotated[
+        list[str] | None,
+        typer.Option("--set", metavar="KEY=VALUE", help="Change a setting; repeatable."),
+    ] = None,
+    index: Annotated[
+        Literal["auto", "exact"], typer.Option(help="How the items are searched.")
+    ] = "auto",
+    catalog: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="A table of items and their names.")
+    ] = None,
+    valid_histories: Annotated[
+        Path | None, typer.Option(metavar="LOG", help="Your own validation part.")
+    ] = None,
+    valid_targets: Annotated[Path | None, typer.Option(metavar="LOG", help="Its answers.")] = None,
+    no_histories: Annotated[
+        bool,
+        typer.Option("--no-histories", help="Keep users and their events out of the model file."),
+    ] = False,
+    seed: Annotated[
+        int, typer.Option(metavar="N", help="The same seed and threads give the same model.")
+    ] = 0,
+    threads: Threads = None,
+    device: Annotated[
+        str, typer.Option(metavar="D", help="A PyTorch device, such as cuda.")
+    ] = "cpu",
+    *,
+    reading: Reading,
+) -> None:
+    """Learn a model from a log, and save it as one file."""
+    started = time.monotonic()
+    check_output(output, log, catalog, valid_histories, valid_targets)
+    if (valid_histories is None) != (valid_targets is None):
+        raise InputError("Give --valid-histories and --valid-targets together, or neither.")
+    with limited_to(threads):
+        from matchstage.data.reading.lists import read_names
+        from matchstage.models.registry import model_named
+
+        chosen = model_named(model)(**{"preset": preset} | dict(map(_setting, changes or [])))
+        events = reading.read(log)
+        # A bad catalogue should not cost a finished fit.
+        names = read_names(catalog, events.items, events.choices) if catalog else None
+        validation = None
+        if valid_histories and valid_targets:
+            past, future = (
+                Reading().read(part, events.choices) for part in (valid_histories, valid_targets)
+            )
+            validation = past, future
+        fitted = replace(
+            chosen.fit(events, validation=validation, seed=seed, device=device), names=names
+        )
+    (fitted.without_histories() if no_histories else fitted).save(output)
+    megabytes, seconds = output.stat().st_size / 1e6, time.monotonic() - started
+    notes.info(f"Saved {chosen.name} to {output} ({megabytes:,.1f} MB) in {seconds:.1f} s.")
+
+
+def _setting(change: str) -> tuple[str, Any]:
+    key, equals, text = (part.strip() for part in change.partition("="))
+    if not equals:
+        raise InputError(
+            f"--set takes KEY=VALUE, not {change!r}. `matchstage settings` lists the keys."
+        )
+    value = None if text.lower() in ("none", "null") else text
+    return key.replace("-", "_"), text.strip("[]()").split(",") if "," in text else value
+
+
+def settings(
+    model: Annotated[str | None, typer.Argument(metavar="[NAME]", help="A model.")] = None,
+) -> None:
+    """List the models, or one model's settings for --set."""
+    from matchstage.models.registry import MODELS, model_named
+
+    if model is None:
+        print_table(["model", ""], [(name, kind.__doc__) for name, kind in MODELS.items()])
+        return
+    kind = model_named(model)
+    default, paper = kind().model_dump(), kind(preset="paper").model_dump()
+    rows = [
+        (
+            key,
+            *(json.dumps(values[key]).strip('"') for values in (default, paper)),
+            " ".join((field.description or "").split()),
+        )
+        for key, field in kind.model_fields.items()
+    ]
+    print_table(["setting", "default", "paper", "meaning"], rows)

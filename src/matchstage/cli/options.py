@@ -1,0 +1,124 @@
+"""Options that several commands share."""
+
+import functools
+import inspect
+import logging
+import os
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, Literal
+
+import typer
+
+from matchstage.errors import InputError
+from matchstage.storage.atomic import check_writable
+
+if TYPE_CHECKING:
+    from matchstage.data.choices import Choices
+    from matchstage.data.interactions import Interactions
+
+notes = logging.getLogger(__name__)
+
+
+def _column(role: str, text: str) -> Any:
+    return typer.Option(f"--{role}-col", metavar="NAME", help=text)
+
+
+ModelFile = Annotated[Path, typer.Argument(metavar="MODEL", help="A model file from `fit`.")]
+LogFile = Annotated[
+    Path, typer.Argument(metavar="LOG", help="CSV, TSV, gzip or Parquet; - for standard input.")
+]
+Seen = Annotated[
+    Literal["keep", "drop"] | None,
+    typer.Option(
+        case_sensitive=False,
+        help="Whether a history's own items may return. Default: as learned by `fit`.",
+    ),
+]
+Threads = Annotated[
+    int | None, typer.Option(min=1, max=4096, metavar="N", help="Default: every core.")
+]
+
+
+@dataclass(frozen=True)
+class Reading:
+    """The options of every command that reads a log."""
+
+    user: Annotated[str | None, _column("user", "The column of users or sessions.")] = None
+    item: Annotated[str | None, _column("item", "The column of items.")] = None
+    time: Annotated[str | None, _column("time", "The column of times, or none.")] = None
+    position: Annotated[
+        str | None, _column("position", "A column that gives order only, or none.")
+    ] = None
+    value: Annotated[
+        str | None, _column("value", "The column of ratings or quantities, or none.")
+    ] = None
+    min_value: Annotated[
+        float | None,
+        typer.Option("--min-value", metavar="X", help="Keep rows with a value of at least X."),
+    ] = None
+    time_format: Annotated[
+        str | None,
+        typer.Option(
+            "--time-format",
+            metavar="FORM",
+            help="day-first, month-first, s, ms, or a pattern like %d/%m/%Y.",
+        ),
+    ] = None
+    encoding: Annotated[
+        str | None,
+        typer.Option("--encoding", metavar="NAME", help="Where it is not UTF or Windows-1252."),
+    ] = None
+    ordered: Annotated[
+        bool, typer.Option("--ordered", help="The rows are in the order of events.")
+    ] = False
+
+    def read(self, path: Path, like: "Choices | None" = None) -> "Interactions":
+        """Read a log, and say how."""
+        from matchstage.data.reading.logs import read
+        from matchstage.data.summary import describe_reading
+
+        log = read(path, like=like, **asdict(self))
+        for line in describe_reading(log):
+            notes.info(line)
+        return log
+
+
+def reads_logs(command: Callable[..., None]) -> Callable[..., None]:
+    """Spread a command's `reading` parameter into one option for each field of Reading."""
+    fields = inspect.signature(Reading).parameters
+    own = [p for p in inspect.signature(command).parameters.values() if p.name != "reading"]
+    spread = [
+        inspect.Parameter(
+            f"reading_{name}", p.KEYWORD_ONLY, default=p.default, annotation=p.annotation
+        )
+        for name, p in fields.items()
+    ]
+
+    @functools.wraps(command)
+    def with_options(**given: Any) -> None:
+        reading = Reading(**{name: given.pop(f"reading_{name}") for name in fields})
+        command(reading=reading, **given)
+
+    with_options.__signature__ = inspect.Signature([*own, *spread])  # type: ignore[attr-defined]
+    with_options.__annotations__ = {p.name: p.annotation for p in (*own, *spread)}
+    return with_options
+
+
+def limited_to(threads: int | None) -> AbstractContextManager[None]:
+    if threads:
+        # These pools size themselves when their library is first imported.
+        os.environ["POLARS_MAX_THREADS"] = os.environ["OPENBLAS_NUM_THREADS"] = str(threads)
+    from matchstage import machine
+
+    return machine.threads(threads)
+
+
+def check_output(output: Path, *inputs: Path | None) -> None:
+    check_writable(output)
+    if output.exists() and any(path and path.exists() and output.samefile(path) for path in inputs):
+        raise InputError(
+            f"-o {output} would overwrite an input of this command. Choose another name."
+        )

@@ -1,0 +1,85 @@
+"""Lists to a file, a pipe or a terminal, a piece at a time."""
+
+from __future__ import annotations
+
+import io
+import sys
+from collections.abc import Iterable
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import TYPE_CHECKING, BinaryIO
+
+from matchstage.cli.terminal import print_table
+from matchstage.errors import InputError
+from matchstage.storage.atomic import replacing
+
+if TYPE_CHECKING:
+    import polars as pl
+
+ROWS_ON_A_TERMINAL = 2_000
+FORMATS = (".csv", ".parquet", ".jsonl", ".ndjson")
+
+
+def check_format(path: Path) -> None:
+    if path.suffix.lower() not in FORMATS:
+        raise InputError(
+            f"Cannot tell how to write {path}. End its name in .csv, .parquet or .jsonl."
+        )
+
+
+def write(tables: Iterable[pl.DataFrame], path: Path | None) -> None:
+    if path is None and sys.stdout.isatty():
+        _show(tables)
+    elif path is None:
+        _write_csv(tables, sys.stdout.buffer)
+        sys.stdout.flush()
+    else:
+        with replacing(path, private=False) as file:
+            if path.suffix.lower() == ".csv":
+                _write_csv(tables, file)
+            elif path.suffix.lower() == ".parquet":
+                _write_parquet(tables, file, path.resolve().parent)
+            else:
+                for table in tables:
+                    file.write(table.write_ndjson().encode())
+
+
+def _write_csv(tables: Iterable[pl.DataFrame], file: BinaryIO) -> None:
+    import polars as pl
+
+    for at, table in enumerate(tables):
+        if "name" in table:
+            # A spreadsheet would run a name that starts like a formula.
+            table = table.with_columns(pl.col("name").str.replace(r"^(\s*[=+\-@]|[\t\r])", "'$1"))
+        # Python does the writing, so that a full disk or a closed pipe is an ordinary OSError.
+        piece = io.BytesIO()
+        table.write_csv(piece, include_header=at == 0)
+        file.write(piece.getbuffer())
+
+
+def _write_parquet(tables: Iterable[pl.DataFrame], file: BinaryIO, folder: Path) -> None:
+    """Parquet cannot be appended to, so the pieces wait on disk."""
+    import polars as pl
+
+    with TemporaryDirectory(".tmp", ".", folder) as waiting:
+        pieces: list[Path] = []
+        try:
+            for table in tables:
+                pieces.append(Path(waiting, str(len(pieces))))
+                table.write_parquet(pieces[-1], compression="lz4")
+            pl.scan_parquet(pieces, glob=False).sink_parquet(file)
+        except pl.exceptions.PolarsError as error:
+            raise OSError(error) from error
+
+
+def _show(tables: Iterable[pl.DataFrame]) -> None:
+    pieces = iter(tables)
+    table = next(pieces)
+    if table["user"].is_null().all():
+        table = table.drop("user")
+    print_table(table.columns, table.head(ROWS_ON_A_TERMINAL).iter_rows())
+    if table.height > ROWS_ON_A_TERMINAL or next(pieces, None) is not None:
+        print(
+            f"These are the first {ROWS_ON_A_TERMINAL:,} rows. For all, use -o or a pipe.",
+            file=sys.stderr,
+        )

@@ -1,0 +1,148 @@
+"""The commands that make lists: recommend and similar."""
+
+import csv
+import logging
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from matchstage.cli import output as lists
+from matchstage.cli.options import (
+    ModelFile,
+    Reading,
+    Seen,
+    Threads,
+    check_output,
+    limited_to,
+    reads_logs,
+)
+from matchstage.errors import InputError
+
+if TYPE_CHECKING:
+    from matchstage.recommender.recommender import Recommender
+    from matchstage.recommender.results import Hits
+
+notes = logging.getLogger(__name__)
+
+Count = Annotated[int, typer.Option("-k", min=1, metavar="K", help="The length of a list.")]
+Exclude = Annotated[
+    list[Path] | None, typer.Option(metavar="FILE", help="Never offer these items: one id a line.")
+]
+Only = Annotated[
+    list[Path] | None, typer.Option(metavar="FILE", help="Offer only these items: one id a line.")
+]
+Output = Annotated[
+    Path | None,
+    typer.Option("--output", "-o", metavar="OUT", help="A .csv, .parquet or .jsonl file."),
+]
+
+
+@reads_logs
+def recommend(
+    model: ModelFile,
+    items: Annotated[
+        str | None, typer.Option(metavar="A,B,C", help="A history, oldest first.")
+    ] = None,
+    user: Annotated[str | None, typer.Option(metavar="U", help="A user of the fitted log.")] = None,
+    everyone: Annotated[bool, typer.Option("--all", help="Every user of the fitted log.")] = False,
+    histories: Annotated[
+        Path | None, typer.Option(metavar="LOG", help="Every user of this log.")
+    ] = None,
+    k: Count = 20,
+    seen: Seen = None,
+    exclude: Exclude = None,
+    only: Only = None,
+    output: Output = None,
+    threads: Threads = None,
+    *,
+    reading: Reading,
+) -> None:
+    """List the top items for a history, a user, or many users."""
+    single = items is not None or user is not None
+    if single + everyone + (histories is not None) != 1:
+        raise InputError(
+            "Say whom to recommend for, with one of --items, --user, --all and --histories."
+        )
+    with limited_to(threads):
+        fitted, filters = _open(model, exclude, only, output, histories)
+        filters["seen"] = seen
+        if single:
+            history = next(csv.reader((items or "").splitlines(), skipinitialspace=True), [])
+            hits = fitted.recommend(
+                [id_ for id_ in history if id_.strip()], k, user=user, **filters
+            )
+            _write_one(hits, user, output)
+        else:
+            log = reading.read(histories, fitted.record.choices) if histories else None
+            lists.write(fitted.recommend_batches(log, k, **filters), output)
+
+
+def similar(
+    model: ModelFile,
+    item: Annotated[str | None, typer.Argument(metavar="[ITEM]", help="An item's id.")] = None,
+    every: Annotated[
+        bool, typer.Option("--all", help="Every item; `user` holds the one asked about.")
+    ] = False,
+    k: Count = 20,
+    exclude: Exclude = None,
+    only: Only = None,
+    output: Output = None,
+    threads: Threads = None,
+) -> None:
+    """List the items that go with one item, or with each."""
+    if every == (item is not None):
+        raise InputError("Give an ITEM or --all, and not both.")
+    with limited_to(threads):
+        fitted, filters = _open(model, exclude, only, output)
+        if every:
+            lists.write(fitted.similar_batches(k, **filters), output)
+        else:
+            _write_one(fitted.similar(item, k, **filters), item, output)
+
+
+def _open(
+    model: Path,
+    exclude: list[Path] | None,
+    only: list[Path] | None,
+    output: Path | None,
+    *inputs: Path | None,
+) -> tuple["Recommender", dict[str, Any]]:
+    from matchstage.recommender.recommender import load
+
+    if output:
+        check_output(output, model, *inputs, *exclude or [], *only or [])
+        lists.check_format(output)
+    fitted = load(model)
+    files = {"exclude": exclude, "only": only}
+    return fitted, {name: _ids(fitted, paths) for name, paths in files.items() if paths}
+
+
+def _ids(fitted: "Recommender", paths: list[Path]) -> list[str]:
+    from matchstage.data.reading.lists import read_id_list
+
+    ids = [
+        id_
+        for path in paths
+        for id_ in read_id_list(path, fitted.items, fitted.record.choices.encoding)
+    ]
+    if unknown := [id_ for id_, row in zip(ids, fitted.item_rows(ids), strict=True) if row < 0]:
+        notes.warning(
+            f"{len(unknown):,} of the {len(ids):,} ids in {', '.join(map(str, paths))} are not "
+            f"items of this model: {_some(unknown)}."
+        )
+    return ids
+
+
+def _write_one(hits: "Hits", owner: str | None, output: Path | None) -> None:
+    if hits.unknown:
+        notes.warning(f"Skipped items that the model does not know: {_some(hits.unknown)}.")
+    if hits.fallback:
+        notes.warning(
+            "The model knows nothing of this history, so these are popular items (the fallback)."
+        )
+    lists.write([hits.table(owner and owner.strip())], output)
+
+
+def _some(ids: list[str]) -> str:
+    return ", ".join(id_[:40] for id_ in ids[:10]) + (", ..." if len(ids) > 10 else "")

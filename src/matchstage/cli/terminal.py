@@ -1,0 +1,23 @@
+"""Users' text on a terminal stays text: no markup, and no control codes."""
+
+from collections.abc import Iterable, Sequence
+
+_CONTROLS = {code: repr(chr(code))[1:-1] for code in (*range(32), *range(127, 160))}
+
+
+def printable(text: str) -> str:
+    return text.translate(_CONTROLS)
+
+
+def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    from rich import box
+    from rich.console import Console
+    from rich.table import Column, Table
+    from rich.text import Text
+
+    table = Table(*(Column(name, overflow="fold") for name in header), box=box.SIMPLE_HEAD)
+    for row in rows:
+        table.add_row(
+            *(Text(f"{c:.4f}" if isinstance(c, float) else printable(str(c))) for c in row)
+        )
+    Console().print(table)

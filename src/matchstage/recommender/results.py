@@ -1,0 +1,85 @@
+"""Lists as callers receive them: one as Hits, many as a table."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from matchstage.arrays import Floats, Ints
+from matchstage.data.vocabulary import Texts
+from matchstage.index.base import NO_ITEM
+from matchstage.recommender.ranker import Lists
+
+if TYPE_CHECKING:
+    import polars as pl
+
+
+@dataclass(frozen=True)
+class Hits:
+    """One list, best first."""
+
+    items: list[str]
+    scores: list[float]
+    channels: list[str]
+    """Where each item came from: the model's channel, or "fallback"."""
+    names: list[str] | None
+    """None if the model has no catalogue."""
+    unknown: list[str]
+    """The history's items that the model does not know, and skipped."""
+    fallback: bool
+    """There was no known history, so these are just the popular items."""
+
+    def __len__(self) -> int:
+        return len(self.items)
+
+    def table(self, user: str | None = None) -> pl.DataFrame:
+        """With the columns of `recommend_many`."""
+        each = np.arange(len(self))
+        scores = np.array(self.scores, np.float32)
+        names = None if self.names is None else (self.names, each)
+        return _table(
+            ([user], each * 0), each, (self.items, each), scores, (self.channels, each), names
+        )
+
+
+def lists_table(
+    lists: Lists, owners: list[str], items: Texts, sources: list[str], names: Texts | None
+) -> pl.DataFrame:
+    real = lists.rows != NO_ITEM
+    owner, place = np.nonzero(real)
+    rows = lists.rows[real]
+    # Each item's text is decoded once, however many lists it is in.
+    used = np.bincount(rows) > 0
+    distinct, item = np.flatnonzero(used), (np.cumsum(used) - 1)[rows]
+    return _table(
+        (owners, owner),
+        place,
+        (items.take(distinct), item),
+        lists.scores[real],
+        (sources, lists.sources[real]),
+        None if names is None else (names.take(distinct), item),
+    )
+
+
+_Picked = tuple[list[str] | list[str | None], Ints]
+"""Distinct texts, and which of them each row has."""
+
+
+def _table(
+    user: _Picked, place: Ints, item: _Picked, score: Floats, channel: _Picked, name: _Picked | None
+) -> pl.DataFrame:
+    import polars as pl
+
+    def texts(picked: _Picked) -> pl.Series:
+        return pl.Series(picked[0], dtype=pl.String).gather(picked[1])
+
+    columns = {
+        "user": texts(user),
+        "rank": place + 1,
+        "item": texts(item),
+        "score": score,
+        "channel": texts(channel),
+    }
+    return pl.DataFrame(columns | ({} if name is None else {"name": texts(name)}))

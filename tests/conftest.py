@@ -1,0 +1,69 @@
+import io
+from pathlib import Path
+from typing import NamedTuple
+
+import polars as pl
+import pytest
+from hypothesis import HealthCheck, settings
+
+import matchstage as ms
+from matchstage.cli.main import main
+from matchstage.data.shop import generate_shop
+
+settings.register_profile(
+    "quick", derandomize=True, database=None, deadline=None, max_examples=40,
+    suppress_health_check=[HealthCheck.function_scoped_fixture, HealthCheck.too_slow],
+)  # fmt: skip
+settings.load_profile("quick")
+
+
+@pytest.fixture(scope="session")
+def shop():
+    return generate_shop(customers=800)
+
+
+@pytest.fixture(scope="session")
+def log(shop):
+    return ms.read(shop.orders)
+
+
+@pytest.fixture(scope="session")
+def split(log):
+    return ms.splits.by_users(log, share=0.25)
+
+
+@pytest.fixture
+def write(tmp_path):
+    """Put text or bytes in a file, and return its path."""
+
+    def write(content, name="log.csv") -> Path:
+        path = tmp_path / name
+        path.write_bytes(content if isinstance(content, bytes) else content.encode())
+        return path
+
+    return write
+
+
+class Outcome(NamedTuple):
+    code: int
+    out: str
+    err: str
+
+    @property
+    def table(self):
+        assert self.code == 0, self.err
+        types = {"rank": pl.Int64, "score": pl.Float32}
+        return pl.read_csv(io.StringIO(self.out), infer_schema=False).cast(types)
+
+
+@pytest.fixture
+def cli(capsys):
+    """Run the command in this process. A traceback fails the test."""
+
+    def run(*arguments) -> Outcome:
+        capsys.readouterr()
+        with pytest.raises(SystemExit) as stop:
+            main([str(argument) for argument in arguments])
+        return Outcome(stop.value.code, *capsys.readouterr())
+
+    return run

@@ -1,0 +1,297 @@
+"""The behaviour that users rely on (docs/behaviour.md), for every registered model and index."""
+
+import os
+import signal
+import subprocess
+import sys
+from dataclasses import replace
+
+import numpy as np
+import polars as pl
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import matchstage as ms
+from matchstage import machine
+from matchstage.index.exact import ExactIndex
+from matchstage.index.registry import INDEXES
+from matchstage.models.registry import MODELS
+from matchstage.models.training.settings import Neural
+from tests.logs import histories_of, log_of
+
+picks = st.lists(st.integers(0, 10**6), max_size=30)
+every_model = pytest.mark.parametrize("model", MODELS.values(), ids=MODELS)
+
+
+def quick(model):
+    return model(cycles=2) if issubclass(model, Neural) else model()
+
+
+@pytest.fixture(scope="module", params=MODELS)
+def fitted(request, split):
+    return MODELS[request.param]().fit(split.train)
+
+
+@pytest.fixture(scope="module", params=INDEXES)
+def recommender(request, fitted):
+    channel = fitted.ranker.channel
+    return with_index(
+        fitted, INDEXES[request.param].build(channel.index.vectors, channel.index.bias)
+    )
+
+
+@pytest.fixture(scope="module")
+def saved(recommender, tmp_path_factory):
+    path = tmp_path_factory.mktemp("contract") / "shop.model"
+    recommender.save(path)
+    return path
+
+
+def with_index(recommender, index):
+    channel = replace(recommender.ranker.channel, index=index)
+    return replace(recommender, ranker=replace(recommender.ranker, channel=channel))
+
+
+def ids(recommender, numbers):
+    return recommender.items.take(np.array(numbers, int) % len(recommender.items))
+
+
+def assert_same_list(items, scores, hits):
+    """Equal, but for swaps of items whose scores are within float tolerance."""
+    np.testing.assert_allclose(scores, hits.scores, atol=1e-4)
+    score_of = dict(zip(hits.items, hits.scores, strict=True))
+    np.testing.assert_allclose([score_of.get(i, hits.scores[-1]) for i in items], scores, atol=1e-4)
+
+
+class TestListsAreFullAndReal:
+    @given(picks, st.integers(1, 900), picks, st.none() | picks, st.sampled_from(["keep", "drop"]))
+    def test_any_request(self, recommender, history, k, exclude, only, seen):
+        history, exclude = ids(recommender, history), ids(recommender, exclude)
+        only = None if only is None else ids(recommender, only)
+        hits = recommender.recommend(history, k, exclude=exclude, only=only, seen=seen)
+
+        eligible = set(recommender.items.tolist() if only is None else only) - set(exclude)
+        eligible -= set(history) if seen == "drop" else set()
+        assert len(set(hits.items)) == len(hits) == min(k, len(eligible))
+        assert set(hits.items) <= eligible
+        assert np.isfinite(hits.scores).all()
+        assert hits.scores == sorted(hits.scores, reverse=True)
+
+    def test_an_empty_only_allows_nothing(self, recommender):
+        assert recommender.recommend(ids(recommender, [1]), only=[]).items == []
+        assert recommender.recommend_many(only=[]).is_empty()
+
+    def test_similar_never_returns_the_item(self, recommender):
+        keeping = replace(recommender, record=replace(recommender.record, seen="keep"))
+        (item,) = keeping.recommend([], k=1).items
+        assert set(keeping.similar(item, k=10**9).items) == set(keeping.items.tolist()) - {item}
+        table = pl.concat(keeping.similar_batches(k=5))
+        assert table.height == 5 * len(keeping.items)
+        assert (table["user"] != table["item"]).all()
+
+    def test_the_fallback_fills_below_the_model(self, fitted):
+        index = fitted.ranker.channel.index
+        three = np.where(np.arange(len(index)) < 3, index.bias - 1e9, -np.inf)
+        short = with_index(fitted, ExactIndex.build(index.vectors, three))
+        popular = short.recommend([], k=30).items
+        hits = short.recommend(popular[:1], k=10, exclude=popular[1:2], seen="drop")
+        assert hits.channels == [fitted.record.model] * 3 + ["fallback"] * 7
+        assert hits.items[3:] == [item for item in popular[2:] if item not in hits.items[:3]][:7]
+        assert max(hits.scores[3:]) < min(hits.scores[:3])
+        assert not hits.fallback
+
+
+class TestTheSameRequestGivesTheSameList:
+    @given(picks)
+    def test_twice_and_after_saving(self, recommender, saved, history):
+        history = ids(recommender, history)
+        hits = recommender.recommend(history)
+        assert recommender.recommend(history) == hits
+        again = ms.load(saved).recommend(history)
+        assert_same_list(again.items, again.scores, hits)
+
+    def test_alone_and_in_a_batch(self, recommender, split):
+        table = recommender.recommend_many(split.histories, k=10)
+        for user, history in histories_of(split.histories).items():
+            rows = table.filter(user=user)
+            assert_same_list(rows["item"], rows["score"], recommender.recommend(history, k=10))
+
+    def test_a_user_is_a_stored_history(self, recommender, split):
+        table = recommender.recommend_many(k=10)
+        for user, history in list(histories_of(split.train).items())[:20]:
+            hits, rows = recommender.recommend(history, k=10), table.filter(user=user)
+            assert recommender.recommend(user=user, k=10).items == hits.items
+            assert_same_list(rows["item"], rows["score"], hits)
+
+    def test_in_python_and_on_the_command_line(self, recommender, saved, cli):
+        history = ids(recommender, [5, 50, 500])
+        table = cli("recommend", saved, "--items", ",".join(history)).table
+        assert_same_list(table["item"], table["score"], recommender.recommend(history))
+
+    @every_model
+    def test_the_same_seed_gives_the_same_file(self, model, shop, tmp_path):
+        shuffled = shop.orders.sample(fraction=1, shuffle=True, seed=1)
+        for name, orders in (("a", shop.orders), ("b", shuffled)):
+            quick(model).fit(orders, seed=7).save(tmp_path / name)
+        assert (tmp_path / "a").read_bytes() == (tmp_path / "b").read_bytes()
+
+
+class TestUnknownsAreReported:
+    def test_unknown_items_are_skipped(self, recommender):
+        known = ids(recommender, [3, 4])
+        hits = recommender.recommend(["new", known[0], "new", known[1]])
+        assert (hits.unknown, hits.fallback) == (["new"], False)
+        assert hits.items == recommender.recommend(known).items
+
+    @pytest.mark.parametrize("request_", [{}, {"items": ["new"]}, {"user": "stranger"}])
+    def test_no_history_gets_the_popular_items(self, recommender, split, request_):
+        hits = recommender.recommend(**request_, k=10)
+        counts = dict(zip(split.train.items.tolist(), split.train.popularity(), strict=True))
+        assert [counts[item] for item in hits.items] == sorted(counts.values(), reverse=True)[:10]
+        assert hits.fallback
+        assert set(hits.channels) == {"fallback"}
+
+    def test_a_batch_marks_only_the_users_it_cannot_serve(self, recommender):
+        stored_user = recommender.users.tolist()[0]
+        table = recommender.recommend_many(
+            log_of({stored_user: ["new"], "b": ids(recommender, [1])}), k=3
+        )
+        assert table.filter(user=stored_user)["channel"].to_list() == ["fallback"] * 3
+        assert table.filter(user="b")["channel"].to_list() == [recommender.record.model] * 3
+
+
+class TestSeenItems:
+    @every_model
+    @pytest.mark.parametrize(
+        ("rebuys", "learned", "other"), [(0, "drop", "keep"), (2, "keep", "drop")]
+    )
+    def test_the_rule_is_learned_stored_and_overridden(
+        self, model, rebuys, learned, other, cli, tmp_path
+    ):
+        rows = [(u, f"i{(u + n) % 9}", n) for u in range(30) for n in [0, 1, 2, *[9, 18][:rebuys]]]
+        pl.DataFrame(rows, ["user", "item", "position"], orient="row").write_csv(
+            tmp_path / "log.csv"
+        )
+        fit = cli("fit", tmp_path / "log.csv", "--model", model.name, "-o", tmp_path / "m")
+        assert f"will {learned} seen items" in fit.err
+        loaded = ms.load(tmp_path / "m")
+        assert ("i0" in loaded.recommend(["i0"]).items) == (learned == "keep")
+        assert ("i0" in loaded.recommend(["i0"], seen=other).items) == (other == "keep")
+
+
+class TestIdsAreText:
+    @every_model
+    def test_they_come_back_as_they_went_in(self, model, cli, tmp_path):
+        items = ["007", "7", "7.0", "abc", "ABC", "é東京", "a,b", 'say "hi"', "=1+1", "NA", "1e3"]
+        log = log_of({user: [f" {item} " for item in items] for user in ("01", "1", "x")})
+        names = {"item": ["=1+1", "7"], "name": ["=cmd()", "seven"]}
+        quick(model).fit(log).with_catalog(names).save(tmp_path / "m")
+        assert sorted(ms.load(tmp_path / "m").recommend().items) == sorted(items)
+        table = cli("recommend", tmp_path / "m", "--all", "--seen", "keep").table
+        assert set(table["user"]) == {"01", "1", "x"}
+        assert set(table["item"]) == set(items)
+        assert set(table.filter(item="=1+1")["name"]) == {"'=cmd()"}
+        assert set(ms.load(tmp_path / "m").recommend(["007"]).items) == set(items) - {"007"}
+
+
+class TestEvaluationIsHonest:
+    def test_it_scores_the_lists_that_are_served(self, recommender, split):
+        targets, lists = (
+            histories_of(split.targets),
+            recommender.recommend_many(split.histories, k=20),
+        )
+        found = [
+            len(set(lists.filter(user=u)["item"]) & set(t)) / min(len(t), 20)
+            for u, t in targets.items()
+        ]
+        result = ms.evaluate(recommender, split.histories, split.targets, k=20)
+        assert result.cases == len(targets)
+        assert result.metrics["recall@20"].mean == pytest.approx(np.mean(found))
+
+    def test_models_beat_popular_items(self, fitted, split):
+        ours, popular = (
+            ms.evaluate(model, split.histories, split.targets, k=20).metrics["ndcg@20"].mean
+            for model in (fitted, ms.Popular().fit(split.train))
+        )
+        assert ours == popular if fitted.record.model == "popular" else ours > 1.5 * popular
+
+    def test_an_unknown_target_is_a_miss(self, recommender):
+        history = ids(recommender, [1, 2])
+        (best,) = recommender.recommend(history, k=1).items
+        result = ms.evaluate(
+            recommender, log_of({"u": history}), log_of({"u": [best, "new"]}), k=10**6
+        )
+        assert result.metrics["recall@1000000"].mean == 0.5
+
+    def test_a_constant_scorer_lands_at_chance(self, recommender, split):
+        index = recommender.ranker.channel.index
+        vectors = recommender.ranker.channel.encoder.encode(split.train.histories).linear
+        flat = type(index).build(np.zeros((len(index), vectors.shape[1])), np.zeros(len(index)))
+        result = ms.evaluate(with_index(recommender, flat), split.histories, split.targets, k=200)
+        assert result.metrics["recall@200"].mean == pytest.approx(200 / len(index), abs=0.06)
+
+
+class TestFilesSurvive:
+    @pytest.mark.parametrize("accident", ["kill", "full disk"])
+    def test_the_earlier_model_stays_whole(self, saved, accident, tmp_path):
+        target = tmp_path / "m"
+        target.write_bytes(b"earlier")
+        # The file size limit stops the write partway: by a fatal signal, or like a full disk.
+        script = f"""
+import resource, signal, matchstage as ms
+model = ms.load({str(saved)!r})
+signal.signal(signal.SIGXFSZ, signal.{"SIG_DFL" if accident == "kill" else "SIG_IGN"})
+resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+resource.setrlimit(resource.RLIMIT_FSIZE, (20_000, 20_000))
+model.save({str(target)!r})
+"""
+        run = subprocess.run([sys.executable, "-B", "-c", script], capture_output=True, text=True)
+        assert target.read_bytes() == b"earlier"
+        if accident == "kill":
+            assert run.returncode == -signal.SIGXFSZ
+        else:
+            assert f"InputError: Cannot write {target}" in run.stderr
+            assert list(tmp_path.iterdir()) == [target]
+
+    @given(st.floats(0, 1, exclude_max=True), st.integers(0, 3_000), st.integers(0, 7))
+    def test_damage_is_refused_or_harmless(self, recommender, saved, write, place, near_end, bit):
+        whole = saved.read_bytes()
+        with pytest.raises(ms.InputError, match=r"cut\.model"):
+            ms.load(write(whole[: int(place * len(whole))], "cut.model"))
+        for at in (int(place * len(whole)), len(whole) - 1 - near_end):
+            flipped = bytearray(whole)
+            flipped[at] ^= 1 << bit
+            path = write(bytes(flipped), f"flipped-{os.urandom(4).hex()}.model")
+            try:
+                answer = ms.load(path).recommend_many(k=3)
+            except ms.InputError as error:
+                assert path.name in str(error)  # noqa: PT017
+            else:
+                assert answer.equals(ms.load(saved).recommend_many(k=3))
+            path.unlink()
+
+    def test_serving_imports_no_torch(self, saved):
+        script = f"""
+import sys, matchstage as ms
+model = ms.load({str(saved)!r})
+assert len(model.recommend(model.items.tolist()[:3])) == 20
+assert len(model.recommend_many())
+assert not {{"torch", "onnx"}} & set(sys.modules)
+"""
+        subprocess.run([sys.executable, "-c", script], check=True)
+
+
+class TestMemory:
+    @every_model
+    def test_a_fit_is_refused_or_stays_small(self, model, monkeypatch):
+        """200,000 items, of which a dense item-by-item table would take 160 GB."""
+        wide = ms.read({"user": np.arange(400_000) // 20, "item": np.arange(400_000) % 200_000})
+        monkeypatch.setattr(machine, "available_memory", lambda: 2**27)
+        try:
+            fitted = model().fit(wide)
+        except ms.InputError as error:
+            assert "GiB of memory" in str(error)  # noqa: PT017
+        else:
+            index = fitted.ranker.channel.index
+            assert sum(array.nbytes for array in vars(index).values()) < 2**25

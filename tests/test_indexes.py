@@ -1,0 +1,55 @@
+"""Every registered index against a full sort of every score."""
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from matchstage.data.histories import Histories
+from matchstage.index import exact
+from matchstage.index.base import NO_ITEM, Filter, Queries
+from matchstage.index.registry import INDEXES
+
+pytestmark = pytest.mark.parametrize("kind", INDEXES.values(), ids=INDEXES)
+
+
+@given(
+    seed=st.integers(0, 2**32),
+    items=st.sampled_from([1, 7, 600, 5_000]),
+    width=st.integers(0, 5),
+    k=st.sampled_from([1, 3, 100, 700]),
+    allowed_share=st.sampled_from([0, 0.01, 0.5, 1]),
+    block=st.sampled_from([300, 2**22]),
+)
+def test_search_equals_a_full_sort(kind, monkeypatch, seed, items, width, k, allowed_share, block):
+    monkeypatch.setattr(exact, "SCORES_AT_ONCE", block)
+    rng = np.random.default_rng(seed)
+    # Small whole numbers make the arithmetic exact, and ties common.
+    vectors, bias = rng.integers(-3, 4, (items, width)), rng.integers(-3, 4, items)
+    queries = rng.integers(-3, 4, (6, width)).astype(np.float32)
+    allowed = rng.random(items) < allowed_share
+    barred = [rng.integers(items, size=rng.integers(20)) for _ in queries]
+
+    top = kind.build(vectors, bias).search(
+        Queries(queries), k, Filter(allowed, Histories.of(barred))
+    )
+
+    for query, seen, rows, scores in zip(queries, barred, *top, strict=True):
+        truth = vectors @ query + bias
+        best = [r for r in np.argsort(-truth, kind="stable") if allowed[r] and r not in seen][:k]
+        assert rows.tolist() == best + [NO_ITEM] * (k - len(best))
+        assert scores[: len(best)].tolist() == truth[best].tolist()
+
+
+def test_score_agrees_with_search(kind):
+    rng = np.random.default_rng(0)
+    index = kind.build(rng.normal(size=(3_000, 16)), rng.normal(size=3_000))
+    queries = Queries(rng.normal(size=(5, 16)).astype(np.float32))
+    top = index.search(queries, 50, Filter())
+    np.testing.assert_allclose(index.score(queries, top.rows), top.scores, atol=1e-4)
+
+
+def test_a_nan_score_is_never_listed(kind):
+    index = kind.build(np.array([[1.0], [np.nan], [2.0]]), np.zeros(3))
+    top = index.search(Queries(np.ones((1, 1), np.float32)), 3, Filter())
+    assert top.rows.tolist() == [[2, 0, NO_ITEM]]

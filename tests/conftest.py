@@ -7,7 +7,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 import matchstage as ms
-from matchstage.cli.main import main
+from matchstage.cli.main import run as run_command
 from matchstage.data.shop import generate_shop
 
 settings.register_profile(
@@ -63,7 +63,7 @@ def cli(capsys):
     def run(*arguments) -> Outcome:
         capsys.readouterr()
         with pytest.raises(SystemExit) as stop:
-            main([str(argument) for argument in arguments])
+            run_command([str(argument) for argument in arguments])
         return Outcome(stop.value.code, *capsys.readouterr())
 
     return run

@@ -32,7 +32,7 @@ def trainer_of(settings, sets, precision="fp32"):
         sets, ITEMS, Hardware.choose("cpu", precision), np.random.default_rng(0)
     )
     trainer.cycle(sets)
-    if isinstance(settings, ms.RecVAE):
+    if isinstance(settings, ms.RecVAE) and settings.composite_prior:
         trainer.update_prior(sets)
     return trainer
 
@@ -85,7 +85,7 @@ def plain_step(plain, batch, phase):
 
 
 def whole(rows, gradient):
-    return torch.zeros(ITEMS, gradient.shape[1]).index_copy(0, rows, gradient)
+    return torch.zeros(ITEMS, gradient.shape[1]).index_copy(0, rows, gradient.float())
 
 
 def assert_close(ours, theirs, tolerance=1e-4):

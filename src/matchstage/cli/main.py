@@ -1,5 +1,6 @@
 """The `matchstage` command: its subcommands, its notes and its exit codes."""
 
+import gc
 import logging
 import sys
 from typing import Annotated
@@ -49,7 +50,17 @@ class _Notes(logging.Handler):
         print(printable(record.getMessage()), file=sys.stderr)
 
 
-def main(arguments: list[str] | None = None) -> None:
+def main() -> None:
+    # Imports make half a million objects that live to the end. Walking them again and again, and
+    # once more at exit, would take longer than most commands' work.
+    gc.set_threshold(1_000_000)
+    try:
+        run(sys.argv[1:])
+    finally:
+        gc.freeze()
+
+
+def run(arguments: list[str]) -> None:
     notes, handler = logging.getLogger("matchstage"), _Notes()
     notes.setLevel(logging.INFO)
     notes.addHandler(handler)

@@ -1,13 +1,12 @@
 """One batch's loss, without the dense input and with no gradient for a frozen half."""
 
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from matchstage.arrays import Floats, Ints, Mask
+from matchstage.arrays import Floats, Mask
 from matchstage.data.histories import Histories
 from matchstage.encoders.bag import unit_weights
 from matchstage.models.autoencoders.network import Network
@@ -15,7 +14,7 @@ from matchstage.models.autoencoders.priors import composite_kl, standard_kl
 from matchstage.models.autoencoders.settings import Autoencoder, RecVAE
 from matchstage.models.autoencoders.tables import Tables
 from matchstage.models.training.hardware import Hardware
-from matchstage.models.training.softmax import Candidates, Targets, multinomial_loss
+from matchstage.models.training.softmax import Candidates, Softmax, TableGradient, Targets
 from matchstage.models.training.sparse import Sparse
 
 
@@ -41,7 +40,8 @@ class Batch(NamedTuple):
     betas: Floats
     """Of each user's KL term within that loss."""
     old: tuple[Tensor, Tensor] | None
-    """The mean and log variance from the whole history, as of the last prior update."""
+    """The mean and log variance from the whole history, as of the last prior update.
+    None without the composite prior."""
 
 
 class Gradients(NamedTuple):
@@ -52,8 +52,7 @@ class Gradients(NamedTuple):
     inputs: tuple[Tensor, Tensor] | None
     """The touched rows, and their gradients."""
     decoder: list[Tensor]
-    outputs: tuple[Tensor | None, Tensor, Tensor] | None
-    """The candidates' rows (None for all), and the gradients of their vectors and their bias."""
+    outputs: TableGradient | None
 
 
 def encoder_input(sets: Histories, kept: Mask, dropout: float) -> Sparse:
@@ -62,12 +61,10 @@ def encoder_input(sets: Histories, kept: Mask, dropout: float) -> Sparse:
     return Sparse(survivors, (unit_weights(sets) / (1 - dropout))[survivors.owners])
 
 
-@dataclass(frozen=True, eq=False)
 class Objective:
-    settings: Autoencoder
-    network: Network
-    tables: Tables
-    hardware: Hardware
+    def __init__(self, settings: Autoencoder, network: Network, tables: Tables, hardware: Hardware) -> None:
+        self.settings, self.network, self.tables, self.hardware = settings, network, tables, hardware
+        self._softmax = Softmax(tables.outputs, tables.bias, hardware)
 
     def gradients(self, batch: Batch, phase: Phase) -> Gradients:
         tensor, network = self.hardware.tensor, self.network
@@ -87,48 +84,31 @@ class Objective:
         with self.hardware.autocast():
             queries = network.decoder(code).float()
 
-        rows = None if batch.candidates is None else tensor(batch.candidates.items)
-        vectors, bias = self.tables.outputs.detach(), self.tables.bias[:, 0]
-        if batch.candidates is not None:
-            assert rows is not None
-            vectors, bias = (
-                vectors.index_select(0, rows),
-                bias[rows] - tensor(batch.candidates.log_chances),
-            )
-        vectors = vectors.to(self.hardware.dtype).requires_grad_(phase.decoder)
-        bias.requires_grad_(phase.decoder)
-        loss = multinomial_loss(queries, vectors, bias, self._targets(batch, phase))
+        loss = self._softmax.loss(queries, self._targets(batch, phase), batch.candidates)
+        # Autograd takes over from the softmax through a term with the same gradient.
+        rest = (queries * self._softmax.query_gradient()).sum() if queries.requires_grad else None
         if phase.encoder and log_variance is not None:
-            if isinstance(self.settings, RecVAE) and self.settings.composite_prior:
-                assert batch.old is not None
-                kl = composite_kl(
-                    code, batch.noise, log_variance, batch.old, self.settings.prior_weights
-                )
-            else:
-                kl = standard_kl(mean, log_variance)
-            loss = loss + kl @ tensor(batch.betas * batch.weights)
+            kl = self._kl(batch, mean, log_variance, code) @ tensor(batch.betas * batch.weights)
+            loss, rest = loss + kl.detach(), kl + rest
 
         encoder = [*network.encoder_weights(), sums] if phase.encoder else []
-        decoder = [*network.decoder.parameters(), vectors, bias] if phase.decoder else []
-        found = list(torch.autograd.grad(loss, [*encoder, *decoder]))
+        decoder = list(network.decoder.parameters()) if phase.decoder else []
+        found = [] if rest is None else list(torch.autograd.grad(rest, [*encoder, *decoder]))
         encoder, decoder = found[: len(encoder)], found[len(encoder) :]
-        for_inputs = for_outputs = None
+        for_inputs = None
         if phase.encoder:
             touched, by_item = inputs.transposed()
-            for_inputs = (tensor(touched), by_item @ encoder[-1])
-        if phase.decoder:
-            for_outputs = (rows, decoder[-2], decoder[-1][:, None])
-        return Gradients(loss.detach(), encoder[:-1], for_inputs, decoder[:-2], for_outputs)
+            for_inputs = (tensor(touched), by_item @ encoder.pop())
+        for_outputs = self._softmax.table_gradient() if phase.decoder else None
+        return Gradients(loss, encoder, for_inputs, decoder, for_outputs)
+
+    def _kl(self, batch: Batch, mean: Tensor, log_variance: Tensor, code: Tensor) -> Tensor:
+        if batch.old is None or not isinstance(self.settings, RecVAE):
+            return standard_kl(mean, log_variance)
+        return composite_kl(code, batch.noise, log_variance, batch.old, self.settings.prior_weights)
 
     def _targets(self, batch: Batch, phase: Phase) -> Targets:
         users = batch.sets.owners
-        columns: Ints = batch.sets.items.astype(np.int64)
-        weights, shifts = batch.weights[users], np.zeros(len(users), np.float32)
-        if phase.dropout:
-            weights[batch.kept] *= self.settings.kept_weight
-            shifts[batch.kept] = -self.settings.kept_discount
-        if batch.candidates is not None:
-            columns = batch.candidates.places
-            # A user's own items are candidates for certain, so they take no correction.
-            shifts += batch.candidates.log_chances[columns]
-        return Targets(*map(self.hardware.tensor, (users, columns, weights, shifts)))
+        shown = batch.kept.astype(np.float32) * bool(phase.dropout)
+        weights = batch.weights[users] * (1 + (self.settings.kept_weight - 1) * shown)
+        return Targets(users, batch.sets.items, weights, -self.settings.kept_discount * shown)

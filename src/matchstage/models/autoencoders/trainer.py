@@ -26,7 +26,7 @@ from matchstage.recommender.ranker import Channel
 NEGATIVE_POWER = 0.5
 EVENTS_A_SAMPLED_STEP = 2**16
 """Every item of a batch is a candidate for all its users, so long histories get smaller batches."""
-USERS_A_PRIOR_BLOCK = 4_096
+USERS_A_PRIOR_BLOCK = 512
 
 
 class AutoencoderTrainer:
@@ -103,7 +103,7 @@ class AutoencoderTrainer:
     def batch(self, sets: Histories, users: Ints, phase: Phase, progress: float) -> Batch:
         sets = sets.take(users)
         weights = sets.lengths**-self.settings.length_damping / self._mean_weight / len(users)
-        old = None if self._old is None else self._old[:, self.hardware.tensor(users)].float()
+        old = None if self._old is None else self._old.index_select(1, self.hardware.tensor(users))
         return Batch(
             sets=sets,
             kept=self.rng.random(len(sets.items), np.float32) >= phase.dropout,

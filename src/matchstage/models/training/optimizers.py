@@ -10,6 +10,8 @@ import torch
 from torch import Tensor
 from torch.optim.adam import adam
 
+from matchstage.models.training.scratch import Scratch
+
 
 class Adam:
     """Torch's fused kernel. Its Optimizer class would add a second of imports to every fit."""
@@ -56,15 +58,16 @@ class RowAdagrad:
 
     def __init__(self, table: Tensor, rate: float) -> None:
         self._table, self._rate = table, rate
-        self._squares = table.new_zeros(len(table))
+        self._squares, self._scratch = table.new_zeros(len(table)), Scratch(table.device)
 
     def step(self, rows: Tensor | None, gradient: Tensor, pace: float) -> None:
-        gradient, touched = gradient.float(), slice(None) if rows is None else rows
-        squares = (
-            self._squares[touched]
-            + torch.linalg.vector_norm(gradient, dim=1) ** 2 / gradient.shape[1]
-        )
-        self._squares[touched] = squares
+        if gradient.dtype != torch.float32:
+            gradient = self._scratch("gradient", *gradient.shape).copy_(gradient)
+        squares = torch.linalg.vector_norm(gradient, dim=1).square_().div_(gradient.shape[1])
+        if rows is None:
+            squares = self._squares.add_(squares)
+        else:
+            self._squares.index_copy_(0, rows, squares.add_(self._squares.index_select(0, rows)))
         scale = (-self._rate * pace / (squares.sqrt() + 1e-12))[:, None]
         if rows is None:
             self._table.addcmul_(gradient, scale)

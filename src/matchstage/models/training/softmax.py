@@ -1,64 +1,17 @@
 """The multinomial loss over all items, or over a sample of them with the log-Q correction."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from matchstage.arrays import Floats, Ints
+from matchstage.models.training.hardware import Hardware
+from matchstage.models.training.scratch import Scratch
 
-
-class Targets(NamedTuple):
-    """Distinct cells of the (queries, candidates) matrix of logits."""
-
-    rows: Tensor
-    columns: Tensor
-    weights: Tensor
-    shifts: Tensor
-    """Added to these cells' logits."""
-
-
-def multinomial_loss(queries: Tensor, vectors: Tensor, bias: Tensor, targets: Targets) -> Tensor:
-    """-Σ weight · log softmax(queries · vectorsᵀ + bias) over the targets.
-
-    (batch, n), (candidates, n), (candidates,) -> (). Products are in the precision of `vectors`.
-    """
-    loss: Tensor = _MultinomialLoss.apply(queries, vectors, bias, targets)  # type: ignore[no-untyped-call]
-    return loss
-
-
-class _MultinomialLoss(torch.autograd.Function):
-    """The logits' gradient is n·p - x. It is built in place of them, as p - x/n."""
-
-    @staticmethod
-    def forward(
-        ctx: Any, queries: Tensor, vectors: Tensor, bias: Tensor, targets: Targets
-    ) -> Tensor:
-        dtype = vectors.dtype
-        logits = torch.addmm(bias.to(dtype), queries.to(dtype), vectors.T)
-        cells, flat = targets.rows * len(vectors) + targets.columns, logits.view(-1)
-        flat.index_add_(0, cells, targets.shifts.to(dtype))
-        torch.softmax(logits, 1, out=logits)
-        chances = flat[cells].float()
-        totals = targets.weights.new_zeros(len(queries)).index_add_(
-            0, targets.rows, targets.weights
-        )
-        flat[cells] = (chances - targets.weights / totals[targets.rows].clamp_min(1e-30)).to(dtype)
-        ctx.save_for_backward(queries, vectors, logits, totals)
-        return -(targets.weights * chances.clamp_min(1e-38).log()).sum()
-
-    @staticmethod
-    def backward(ctx: Any, *outer: Tensor) -> tuple[Tensor | None, ...]:
-        queries, vectors, errors, totals = ctx.saved_tensors
-        totals = (totals * outer[0])[:, None]
-        for_queries, for_vectors, for_bias, _ = ctx.needs_input_grad
-        return (
-            (errors @ vectors).float() * totals if for_queries else None,
-            errors.T @ (queries * totals).to(errors.dtype) if for_vectors else None,
-            (totals.T.to(errors.dtype) @ errors)[0].float() if for_bias else None,
-            None,
-        )
+CANDIDATE_STEP = 256
+"""Candidates are padded to a multiple of this, since each new shape of product is compiled anew."""
 
 
 class Candidates(NamedTuple):
@@ -87,7 +40,87 @@ class Sampler:
     def draw(self, targets: Ints, rng: np.random.Generator) -> Candidates:
         points = np.sort(rng.random(self._negatives)) * self._cumulative[-1]
         drawn = np.searchsorted(self._cumulative, points)
-        candidates, places = np.unique(np.concatenate([targets, drawn]), return_inverse=True)
-        expected = self._expected_draws[candidates] + len(targets) * self._shares[candidates]
+        items, places = np.unique(np.concatenate([targets, drawn]), return_inverse=True)
+        expected = self._expected_draws[items] + len(targets) * self._shares[items]
         log_chances = np.log(-np.expm1(-expected)).astype(np.float32)
-        return Candidates(candidates, log_chances, places[: len(targets)])
+        return Candidates(items, log_chances, places[: len(targets)])
+
+
+class Targets(NamedTuple):
+    """Distinct (query, item) pairs."""
+
+    queries: Ints
+    items: Ints
+    weights: Floats
+    shifts: Floats
+    """Added to these pairs' logits."""
+
+
+class TableGradient(NamedTuple):
+    rows: Tensor | None
+    """Distinct. None is every row."""
+    vectors: Tensor
+    bias: Tensor
+
+
+class Softmax:
+    """-Σ weight · log softmax(queries · vectorsᵀ + bias) over the targets, and its gradients.
+
+    The logits' gradient is n·p - x in closed form. It is built in their place, as p - x/n.
+    """
+
+    def __init__(self, vectors: Tensor, bias: Tensor, hardware: Hardware) -> None:
+        """The item table, (items, n), and its bias, (items, 1), which are read at every step."""
+        self._table, self._bias, self._hardware = vectors, bias, hardware
+        self._scratch = Scratch(hardware.device)
+
+    @torch.no_grad()
+    def loss(self, queries: Tensor, targets: Targets, candidates: Candidates | None) -> Tensor:
+        """The gradients below are those of the latest call."""
+        tensor, dtype = self._hardware.tensor, self._hardware.dtype
+        columns, shifts = targets.items, targets.shifts
+        if candidates is not None:
+            columns = candidates.places
+            # A query's own targets are candidates for certain, so they take no correction.
+            shifts = shifts + candidates.log_chances[columns]
+        self._vectors, bias = self._gather(candidates)
+        logits = self._scratch("logits", len(queries), len(bias), dtype=dtype)
+        torch.addmm(bias.to(dtype), queries.to(dtype), self._vectors.T, out=logits)
+
+        flat, cells = logits.view(-1), tensor(targets.queries * len(bias) + columns)
+        flat.index_copy_(0, cells, (flat.index_select(0, cells) + tensor(shifts)).to(dtype))
+        torch.softmax(logits, 1, out=logits)
+        chances = flat.index_select(0, cells).float()
+        totals = np.bincount(targets.queries, targets.weights, len(queries)).astype(np.float32)
+        shares = targets.weights / np.maximum(totals, 1e-30)[targets.queries]
+        flat.index_copy_(0, cells, (chances - tensor(shares)).to(dtype))
+        self._queries, self._errors, self._totals = queries, logits, tensor(totals[:, None])
+        return -(tensor(targets.weights) @ chances.clamp_min(1e-38).log())
+
+    @torch.no_grad()
+    def query_gradient(self) -> Tensor:
+        return (self._errors @ self._vectors) * self._totals
+
+    @torch.no_grad()
+    def table_gradient(self) -> TableGradient:
+        dtype, count = self._hardware.dtype, None if self._rows is None else len(self._rows)
+        vectors = self._scratch("gradient", *self._vectors.shape, dtype=dtype)
+        torch.mm(self._errors.T, (self._queries * self._totals).to(dtype), out=vectors)
+        bias = (self._totals.T.to(dtype) @ self._errors).T
+        return TableGradient(self._rows, vectors[:count], bias[:count])
+
+    def _gather(self, candidates: Candidates | None) -> tuple[Tensor, Tensor]:
+        """The candidates' vectors in the products' precision, and their corrected bias."""
+        tensor, vectors, bias = self._hardware.tensor, self._table, self._bias[:, 0]
+        self._rows = None
+        if candidates is not None:
+            padding = (0, -len(candidates.items) % CANDIDATE_STEP)
+            rows = tensor(np.pad(candidates.items, padding))
+            self._rows = rows[: len(candidates.items)]
+            space = self._scratch("gathered", len(rows), vectors.shape[1])
+            vectors = torch.index_select(vectors, 0, rows, out=space)
+            log_chances = np.pad(candidates.log_chances, padding, constant_values=np.inf)
+            bias = bias.index_select(0, rows) - tensor(log_chances)
+        if (dtype := self._hardware.dtype) != vectors.dtype:
+            vectors = self._scratch("rounded", *vectors.shape, dtype=dtype).copy_(vectors)
+        return vectors, bias

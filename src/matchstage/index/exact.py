@@ -9,7 +9,7 @@ from matchstage.arrays import Floats, Ints, read_only
 from matchstage.index.base import Filter, Queries, Top
 from matchstage.index.topk import TopK
 
-SCORES_AT_ONCE = 2**22
+SCORES_AT_ONCE = 2**23
 """Few enough to be read back from cache."""
 
 

@@ -7,6 +7,7 @@ the k groups that reach it are read again.
 
 import numpy as np
 from numba import njit
+from numba.extending import register_jitable
 
 from matchstage.arrays import Floats, Ints
 from matchstage.data.histories import Histories
@@ -14,17 +15,21 @@ from matchstage.index.base import NO_ITEM, Top
 
 GROUPS_PER_RESULT = 8
 LEAST_GROUPS = 512
+LAST_ROW = 2**32 - 1
+LOWEST_SCORE = np.finfo(np.float32).min
 
 
 class TopK:
     def __init__(self, batch: int, k: int, barred: Histories | None) -> None:
-        # Each row is a heap with its worst entry first.
-        self._rows, self._scores = Top.empty(batch, k)
+        # A key holds the score above the reversed row, so one comparison settles ties too.
+        # Each query has a heap of them, worst first, which starts full of -inf.
+        nothing = _ordered(np.array(-np.inf, np.float32).view(np.int32)).astype(np.int64) << 32
+        self._heaps = np.full((batch, k), nothing)
         self._barred = barred
 
     def offer(self, scores: Floats, bias: Floats, first: int) -> None:
         """Consider items first, first + 1, ... at scores + bias. A bias of -inf bars an item."""
-        (batch, width), k = scores.shape, self._rows.shape[1]
+        (batch, width), k = scores.shape, self._heaps.shape[1]
         if self._barred is not None:
             columns = self._barred.items - first
             inside = (columns >= 0) & (columns < width)
@@ -32,19 +37,15 @@ class TopK:
         groups = min(width, max(LEAST_GROUPS, GROUPS_PER_RESULT * k))
         maxima = np.full((batch, groups), -np.inf, np.float32)
         _group_maxima(scores, bias, maxima)
-        floors = self._scores[:, 0].copy()
+        floors = np.maximum(_scores(self._heaps[:, 0]), LOWEST_SCORE)
         if groups >= k:
             np.maximum(floors, np.partition(maxima, -k)[:, -k], out=floors)
-        _collect(scores, bias, maxima, floors, first, self._scores, self._rows)
+        _collect(scores, bias, maxima, floors, first, self._heaps)
 
     def result(self) -> Top:
-        # One integer key holds the score's order above the row, so one vectorised sort does both.
-        bits = (self._scores + np.float32(0)).view(np.int32)
-        descending = ~(bits ^ (bits >> 31 & 0x7FFFFFFF))
-        keys = np.sort(descending.astype(np.int64) << 32 | self._rows.view(np.uint32))
-        ascending = ~(keys >> 32).astype(np.int32)
-        scores = (ascending ^ (ascending >> 31 & 0x7FFFFFFF)).view(np.float32)
-        return Top(np.where(scores > -np.inf, keys.astype(np.int32), NO_ITEM), scores)
+        keys = np.sort(self._heaps)[:, ::-1]
+        scores, rows = _scores(keys), (LAST_ROW - (keys & LAST_ROW)).astype(np.int32)
+        return Top(np.where(scores > -np.inf, rows, NO_ITEM), scores)
 
 
 @njit(nogil=True, cache=True)
@@ -62,39 +63,46 @@ def _group_maxima(scores: Floats, bias: Floats, maxima: Floats) -> None:
 
 @njit(nogil=True, cache=True)
 def _collect(
-    scores: Floats,
-    bias: Floats,
-    maxima: Floats,
-    floors: Floats,
-    first: int,
-    heaps: Floats,
-    rows: Ints,
+    scores: Floats, bias: Floats, maxima: Floats, floors: Floats, first: int, heaps: Ints
 ) -> None:
-    groups = maxima.shape[1]
+    groups, k = maxima.shape[1], heaps.shape[1]
+    reaching, passing = np.empty(groups, np.uint32), np.empty(len(bias) + 1, np.uint32)
+    passed = np.empty(len(bias) + 1, np.float32)
+    passed_bits = passed.view(np.int32)
     for query in range(len(scores)):
-        heap, held, floor = heaps[query], rows[query], floors[query]
+        # Both scans write every entry and advance past the ones that stay, so neither branches.
+        floor, reached, count = floors[query], 0, 0
         for group in range(groups):
-            if maxima[query, group] < floor or maxima[query, group] == -np.inf:
+            reaching[reached] = group
+            reached += maxima[query, group] >= floor
+        for start in range(0, len(bias), groups):
+            for group in reaching[:reached]:
+                column = np.uint32(start + group)
+                if column < len(bias):
+                    # Adding zero makes -0.0 the same key as 0.0.
+                    score = scores[query, column] + bias[column] + np.float32(0)
+                    passing[count], passed[count] = column, score
+                    count += score >= floor
+        for at in range(count):
+            key = _ordered(np.int64(passed_bits[at])) << 32 | LAST_ROW - (first + passing[at])
+            if key <= heaps[query, 0]:
                 continue
-            for column in range(group, len(bias), groups):
-                score, row = scores[query, column] + bias[column], first + column
-                if score >= floor and _worse(heap[0], held[0], score, row):
-                    _replace_worst(heap, held, score, row)
+            place = 0
+            while 2 * place + 1 < k:
+                left = 2 * place + 1
+                child = left + (heaps[query, min(left + 1, k - 1)] < heaps[query, left])
+                if heaps[query, child] >= key:
+                    break
+                heaps[query, place] = heaps[query, child]
+                place = child
+            heaps[query, place] = key
 
 
-@njit(inline="always")
-def _replace_worst(heap: Floats, rows: Ints, score: float, row: int) -> None:
-    at = 0
-    while 2 * at + 1 < len(heap):
-        left, right = 2 * at + 1, min(2 * at + 2, len(heap) - 1)
-        child = left + _worse(heap[right], rows[right], heap[left], rows[left])
-        if not _worse(heap[child], rows[child], score, row):
-            break
-        heap[at], rows[at] = heap[child], rows[child]
-        at = child
-    heap[at], rows[at] = score, row
+@register_jitable
+def _ordered(bits: Ints) -> Ints:
+    """A float32's bits as an integer in the same order, and back again."""
+    return bits ^ (bits >> 31 & 0x7FFFFFFF)
 
 
-@njit(inline="always")
-def _worse(score: float, row: int, other_score: float, other_row: int) -> bool:
-    return (score < other_score) | ((score == other_score) & (row > other_row))
+def _scores(keys: Ints) -> Floats:
+    return _ordered((keys >> 32).astype(np.int32)).view(np.float32)

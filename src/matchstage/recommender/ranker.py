@@ -18,7 +18,7 @@ from matchstage.machine import in_parallel, thread_count
 FALLBACK = "fallback"
 QUERIES_A_THREAD = 512
 LEAST_QUERIES_A_THREAD = 16
-RESULTS_AT_ONCE = 2**21
+RESULTS_AT_ONCE = 2**19
 EVENTS_AT_ONCE = 2**23
 
 

@@ -165,7 +165,8 @@ def million(data, scratch):
     run = matchstage("fit", scratch / "million.csv", "-o", scratch / "m")
     figures = ms.load(scratch / "m").record.validation
     print(
-        f"A default fit of a million items and 20 million events: {run.seconds:.0f} s, peak {run.peak_gib:.1f} GiB"
+        f"A default fit of a million items and 20 million events: {run.seconds:.0f} s, "
+        f"peak {run.peak_gib:.1f} GiB"
     )
     print(f"    validation: {figures}", flush=True)
 

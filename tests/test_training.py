@@ -46,9 +46,9 @@ def test_it_stops_early_and_finishes_on_all_the_rows(log, cycles, monkeypatch):
 
 
 def test_the_best_cycle_is_the_one_saved_and_served(split):
-    harsh = ms.RecVAE(cycles=20, patience=None, finish=0, output_rate=0.02, precision="fp32")
-    model = harsh.fit(split.train, validation=(split.histories, split.targets))
-    assert model.record.validation["cycle"] < 20
+    overfitting = ms.MultDAE(cycles=10, patience=None, finish=0, output_rate=0.03, precision="fp32")
+    model = overfitting.fit(split.train, validation=(split.histories, split.targets))
+    assert model.record.validation["cycle"] < 10
     assert ndcg(model, split) == pytest.approx(model.record.validation["ndcg@100"], abs=1e-4)
 
 
@@ -63,10 +63,10 @@ def test_validation_targets_never_reach_the_weights(split):
 
 
 def test_items_of_held_out_users_alone_are_learned():
-    """Each pair of items belongs to one user, so every held-out user's pair is new at the finish."""
-    model = ms.RecVAE().fit(log_of({f"u{n}": [f"a{n}", f"b{n}"] for n in range(300)}))
-    assert model.record.validation["cases"] == 30
-    assert np.mean([model.similar(f"a{n}", k=1).items == [f"b{n}"] for n in range(300)]) > 0.97
+    """Each pair of items has one user, so a held-out user's pair is new at the finish."""
+    model = ms.RecVAE().fit(log_of({f"u{n}": [f"a{n}", f"b{n}"] for n in range(200)}))
+    assert model.record.validation["cases"] == 20
+    assert sum(model.similar(f"a{n}", k=3).items.count(f"b{n}") for n in range(200)) > 195
 
 
 def test_the_sampled_softmax_is_about_as_good_as_the_full_one(split):

@@ -54,6 +54,7 @@ def main() -> None:
     # Imports make half a million objects that live to the end. Walking them again and again, and
     # once more at exit, would take longer than most commands' work.
     gc.set_threshold(1_000_000)
+    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     try:
         run(sys.argv[1:])
     finally:

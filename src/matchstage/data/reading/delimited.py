@@ -2,6 +2,7 @@
 
 import csv
 import io
+import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
@@ -86,12 +87,12 @@ def _parse_quickly(rows: bytes, header: Header) -> pl.DataFrame | None:
         separator = header.separator
         inside = table.select(pl.all().str.count_matches(separator, literal=True).sum()).row(0)
         empty = table.select(pl.all_horizontal(pl.all().is_null()).sum()).item()
-        # Only truly blank lines may lack separators, and a line of them alone is counted as a row.
+        # Polars pads a short row in silence, so count the separators. Blank lines have none.
         if rows.count(separator.encode()) - sum(inside) != (table.height - empty) * (
             table.width - 1
         ):
             return None
-        if empty and rows.count(b"\n" + separator.encode() * 2):
+        if empty and re.search(b"(?m)^[%b]+$" % separator.encode(), rows):
             return None
     return table
 

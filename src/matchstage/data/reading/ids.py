@@ -10,7 +10,10 @@ from matchstage.data.reading.sources import Source
 from matchstage.data.vocabulary import UNKNOWN, Vocabulary
 from matchstage.errors import InputError
 
-MISSING = ["NA", "N/A", "n/a", "#N/A", "<NA>", "NULL", "null", "NaN", "nan", "None", r"\N"]
+MISSING = [
+    "NA", "N/A", "n/a", "<NA>", "NULL", "null", "NaN", "nan", "None", r"\N",
+    "#N/A", "#REF!", "#VALUE!", "#DIV/0!", "#NAME?",
+]  # fmt: skip
 WHOLE_NUMBER = r"^-?\d+([.,]0+)?$"
 ZERO_DECIMALS = r"^(-?\d+)[.,]0+$"
 ROUNDED = r"^\d[.,]\d+[eE]\+\d\d$"

@@ -1,6 +1,7 @@
 """Files about items: lists of ids, and catalogues of names."""
 
 import csv
+import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -10,7 +11,7 @@ import polars as pl
 
 from matchstage.data.choices import Choices
 from matchstage.data.reading import columns
-from matchstage.data.reading.ids import read_ids
+from matchstage.data.reading.ids import WHOLE_NUMBER, read_ids
 from matchstage.data.reading.sources import open_source
 from matchstage.data.reading.text import as_utf8, read_bytes
 from matchstage.data.vocabulary import Texts, Vocabulary
@@ -22,18 +23,26 @@ def read_id_list(path: Path, known: Vocabulary, encoding: str | None = None) -> 
     text = as_utf8(read_bytes(path), str(path), encoding).decode()
     lines = [line.strip() for line in text.split("\n")]
     for at in np.flatnonzero(known.rows(lines) < 0).tolist():
-        for separator in ",;\t":
-            row = next(csv.reader([lines[at][: csv.field_size_limit()]], delimiter=separator), [])
-            cells = [cell.strip() for cell in row if cell.strip()]
-            if len(cells) == 1:
-                lines[at] = cells[0]
-            elif len(cells) > 1 and cells[1].strip("0") and (known.rows(cells) >= 0).any():
-                # Passing over it would leave these items unbanned.
-                raise InputError(
-                    f"Line {at + 1} of {path} has several fields: {lines[at][:60]!r}. "
-                    "Give one item id a line."
-                )
-    return [line for line in lines if line.strip(",;")]
+        line = lines[at][: csv.field_size_limit()]
+        rows = [next(csv.reader([line], delimiter=separator), []) for separator in ",;\t"]
+        cells = min(([cell.strip() for cell in row if cell.strip()] for row in rows), key=_spread)
+        if len(cells) <= 1 or re.match(WHOLE_NUMBER, line):
+            lines[at] = line if len(cells) > 1 else "".join(cells)
+            several = " " in line and (known.rows(line.split()) >= 0).all()
+        else:
+            several = (known.rows(cells) >= 0).any()
+        if several:
+            # Passing over it would leave these items unbanned.
+            raise InputError(
+                f"Line {at + 1} of {path} has several fields: {line[:60]!r}. "
+                "Give one item id a line."
+            )
+    return [line for line in lines if line]
+
+
+def _spread(cells: list[str]) -> int:
+    """The right separator leaves the least text: it strips quotes and padding."""
+    return len("".join(cells))
 
 
 def read_names(catalog: Any, items: Vocabulary, choices: Choices) -> Texts:

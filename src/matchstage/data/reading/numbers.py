@@ -7,9 +7,15 @@ from matchstage.data.reading.ids import MISSING
 from matchstage.data.reading.sources import Source
 from matchstage.errors import InputError
 
+DIGIT = "[0-9]"
 RATING_SCALES = (1, 5, 10, 100)
 LIKED_TENTHS = 7
 """A rating is a like from seven tenths of its scale: 3.5 of 5, 7 of 10."""
+
+
+def tidy(cells: pl.Series) -> pl.Series:
+    """As text without surrounding spaces, null where there is no value."""
+    return cells.cast(pl.String).str.strip_chars().replace(["", *MISSING], None)
 
 
 def readings(text: pl.Series) -> list[pl.Series]:
@@ -20,7 +26,9 @@ def readings(text: pl.Series) -> list[pl.Series]:
     found = []
     for group, point in ((",", "."), (".", ",")):
         groups = rf"[{group}\s']"
-        if text.str.contains(rf"^[-+]?(\d+|\d{{1,3}}({groups}\d{{3}})+)([{point}]\d+)?$").all():
+        if text.str.contains(
+            rf"^[-+]?({DIGIT}+|{DIGIT}{{1,3}}({groups}{DIGIT}{{3}})+)([{point}]{DIGIT}+)?$"
+        ).all():
             digits = text.str.replace_all(groups, "").str.replace(",", ".", literal=True)
             found.append(digits.cast(pl.Float64, strict=False))
     return found
@@ -29,17 +37,20 @@ def readings(text: pl.Series) -> list[pl.Series]:
 def read_numbers(source: Source, column: str, flag: str) -> list[pl.Series]:
     """The readings of a column, of which there is at least one."""
     cells = source.table[column]
-    if cells.dtype.is_numeric() or cells.dtype == pl.Boolean:
-        return [cells.cast(pl.Float64).fill_nan(None)]
     if cells.dtype.is_nested():
         raise InputError(f"The column {column} of {source.name} holds {cells.dtype}, not numbers.")
-    text = cells.cast(pl.String).str.strip_chars().replace(["", *MISSING], None)
-    if found := readings(text):
+    if cells.dtype.is_numeric() or cells.dtype == pl.Boolean:
+        text, found = cells, [cells.cast(pl.Float64).fill_nan(None)]
+    else:
+        text = tidy(cells)
+        found = readings(text)
+    if found and not found[0].is_infinite().any():
         return found
-    odd = pl.concat([text.filter(text.str.contains(p)) for p in (r"[^-+\d.,]", ",", ".")])
+    text = text.cast(pl.String)
+    not_numbers = text.filter(~text.str.contains(r"^[-+]?[0-9][0-9.,\s']*$"))
     raise source.fault(
         column,
-        odd[0],
+        pl.concat([not_numbers, text.filter(text.str.contains(r"\D"))])[0],
         f"is not a number like the others. Mend it, or leave the column out with {flag} none.",
     )
 
@@ -51,7 +62,9 @@ def liked(source: Source, column: str, least: float | None) -> tuple[pl.Series, 
     """
     values, *rivals = read_numbers(source, column, "--value-col")
     if least is None and plain(column) in RATINGS.split():
-        scale = next((top for top in RATING_SCALES if (values <= top).all()), None)
+        # A stray 45 among marks out of 5 must not change the scale.
+        highest = values.quantile(0.99, "higher") or 0
+        scale = next((top for top in RATING_SCALES if highest <= top), None)
         least = scale and scale * LIKED_TENTHS / 10
     if least is None:
         return values > 0, None

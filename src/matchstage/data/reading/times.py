@@ -2,8 +2,7 @@
 
 import polars as pl
 
-from matchstage.data.reading.ids import MISSING
-from matchstage.data.reading.numbers import readings
+from matchstage.data.reading.numbers import readings, tidy
 from matchstage.data.reading.sources import Source
 from matchstage.errors import InputError
 
@@ -39,7 +38,7 @@ def read_times(source: Source, column: str, form: str | None) -> tuple[pl.Series
             f"{form!r} is not a time format. Use one of {', '.join([*DATES, *MICROSECONDS])}, "
             "or a pattern such as '%d/%m/%Y %H:%M'."
         )
-    text = cells.cast(pl.String).str.strip_chars().replace(["", *MISSING], None)
+    text = tidy(cells)
     numbers = next(iter(readings(text)), None)
     if numbers is not None and (form in MICROSECONDS or not (form or _are_compact_dates(text))):
         form = form or _unit(numbers)
@@ -73,11 +72,11 @@ def _read_dates(
     if form and "%" in form:
         tried = {form: _parse(spellings, form)}
     else:
-        tidy = spellings.str.replace_all(r"[,\s]+", " ").str.replace(r" ?(UTC|GMT)$", "")
+        plain = spellings.str.replace_all(r"[,\s]+", " ").str.replace(r" ?(UTC|GMT)$", "")
         tried = {}
         # "iso" says nothing about day and month, so a later file may still settle that.
         for order in [form] if form in DATES and form != "iso" else DATES:
-            tried[order] = _parse_mixed(tidy, DATES[order])
+            tried[order] = _parse_mixed(plain, DATES[order])
             if order == "iso" and not tried[order].has_nulls():
                 break
     whole = {order: times for order, times in tried.items() if not times.has_nulls()}

@@ -62,8 +62,15 @@ def encoder_input(sets: Histories, kept: Mask, dropout: float) -> Sparse:
 
 
 class Objective:
-    def __init__(self, settings: Autoencoder, network: Network, tables: Tables, hardware: Hardware) -> None:
-        self.settings, self.network, self.tables, self.hardware = settings, network, tables, hardware
+    def __init__(
+        self, settings: Autoencoder, network: Network, tables: Tables, hardware: Hardware
+    ) -> None:
+        self.settings, self.network, self.tables, self.hardware = (
+            settings,
+            network,
+            tables,
+            hardware,
+        )
         self._softmax = Softmax(tables.outputs, tables.bias, hardware)
 
     def gradients(self, batch: Batch, phase: Phase) -> Gradients:

@@ -18,5 +18,7 @@ class Scratch:
         size, space = math.prod(shape), self._spaces.get(name)
         if space is None or len(space) < size:
             # Untouched pages cost nothing, so there is room for a larger batch.
-            space = self._spaces[name] = torch.empty(size + size // 4, dtype=dtype, device=self._device)
+            space = self._spaces[name] = torch.empty(
+                size + size // 4, dtype=dtype, device=self._device
+            )
         return space[:size].view(shape)

@@ -1,0 +1,70 @@
+"""The file's format, and that files of earlier releases still open."""
+
+import json
+import zipfile
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import matchstage as ms
+from matchstage.models.registry import MODELS
+from matchstage.storage import archive
+
+RELEASED = Path(__file__).parent / "released"
+
+
+@pytest.fixture
+def path(tmp_path):
+    arrays = {"a" * n: np.arange(n * 3, dtype=np.float32).reshape(n, 3).T for n in range(1, 70)}
+    archive.write(tmp_path / "m", {"arrays": arrays, "graph": b"onnx", "none": np.empty((4, 0))})
+    return tmp_path / "m"
+
+
+def test_arrays_come_back_aligned_and_mapped(path):
+    tree = archive.read(path)
+    assert (tree["graph"], tree["none"].shape) == (b"onnx", (4, 0))
+    for name, array in tree["arrays"].items():
+        np.testing.assert_array_equal(array, np.arange(len(name) * 3).reshape(-1, 3).T)
+        assert array.ctypes.data % 64 == 0
+        assert not array.flags.owndata
+
+
+def test_it_is_a_private_ordinary_zip(path):
+    assert path.stat().st_mode & 0o777 == 0o600
+    with zipfile.ZipFile(path) as opened:
+        assert opened.testzip() is None
+    with np.load(path, allow_pickle=False) as opened:
+        assert opened["arrays/a"].tolist() == [[0], [1], [2]]
+
+
+def test_a_large_file_is_verified_on_request(path, monkeypatch):
+    monkeypatch.setattr(archive, "VERIFIED_BYTES", 100)
+    path.write_bytes(path.read_bytes().replace(np.float32(200).tobytes(), bytes(4)))
+    assert archive.read(path)["graph"] == b"onnx"
+    with pytest.raises(ms.InputError, match="checksum"):
+        archive.read(path, verify=True)
+
+
+def test_a_later_format_asks_for_an_upgrade(tmp_path):
+    archive.write(tmp_path / "m", {"format": archive.FORMAT + 1})
+    with pytest.raises(ms.InputError, match="Upgrade"):
+        ms.load(tmp_path / "m")
+
+
+def test_an_open_model_outlives_its_file(log, split, tmp_path):
+    ms.Popular().fit(log).save(tmp_path / "m")
+    opened = ms.load(tmp_path / "m")
+    before = opened.recommend()
+    ms.Popular().fit(split.train).save(tmp_path / "m")
+    assert opened.recommend() == before != ms.load(tmp_path / "m").recommend()
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_released_files_give_the_lists_that_they_gave(name):
+    """These files are never made again. A new model or format adds its own beside them."""
+    model = ms.load(RELEASED / f"{name}.format1")
+    expected = json.loads((RELEASED / f"{name}.json").read_text())
+    hits = model.recommend(user=expected["user"], k=5)
+    assert (hits.items, hits.names) == (expected["items"], expected["names"])
+    assert hits.scores == pytest.approx(expected["scores"], abs=1e-4)

@@ -1,0 +1,42 @@
+"""The default on public data, where it is at hand. docs/benchmarks.md describes the files."""
+
+import json
+import os
+from pathlib import Path
+
+import pytest
+
+DATA = Path(os.environ.get("MATCHSTAGE_DATA", Path(__file__).parents[2] / "shared" / "data"))
+pytestmark = pytest.mark.skipif(not DATA.is_dir(), reason="MATCHSTAGE_DATA names no folder")
+
+
+def figures(cli, tmp_path, name, *options):
+    folder = DATA / name
+    assert cli("fit", folder / "train.csv.gz", "-o", tmp_path / "m", *options).code == 0
+    parts = (
+        "--histories",
+        folder / "test_history.csv.gz",
+        "--targets",
+        folder / "test_targets.csv.gz",
+    )
+    metrics = json.loads(cli("evaluate", tmp_path / "m", *parts, "--json").out)["metrics"]
+    return [metrics[name]["mean"] for name in ("recall@20", "recall@50", "ndcg@100")]
+
+
+def test_popular_items_score_what_an_independent_evaluator_found(cli, tmp_path):
+    found = figures(cli, tmp_path, "ml-1m", "--model", "popular")
+    assert found == pytest.approx([0.168, 0.243, 0.213], abs=0.001)
+
+
+@pytest.mark.parametrize(
+    ("name", "preset", "least"),
+    [("ml-1m", "paper", 0.410), ("ml-1m", "default", 0.415), ("gowalla", "default", 0.205)],
+)
+def test_recvae_ndcg(cli, tmp_path, name, preset, least):
+    assert figures(cli, tmp_path, name, "--preset", preset)[-1] >= least
+
+
+def test_a_shop_export_needs_no_flags(cli):
+    out = cli("inspect", DATA / "online-retail" / "invoices.csv.gz").out
+    assert "user = CustomerID, item = StockCode, time = InvoiceDate, value = Quantity" in out
+    assert "of 541,909 rows: 135,080 no user" in out

@@ -66,7 +66,7 @@ def test_items_of_held_out_users_alone_are_learned():
     """Each pair of items has one user, so a held-out user's pair is new at the finish."""
     model = ms.RecVAE().fit(log_of({f"u{n}": [f"a{n}", f"b{n}"] for n in range(200)}))
     assert model.record.validation["cases"] == 20
-    assert sum(model.similar(f"a{n}", k=3).items.count(f"b{n}") for n in range(200)) > 195
+    assert all(model.similar(f"a{n}", k=1).items == [f"b{n}"] for n in range(200))
 
 
 def test_the_sampled_softmax_is_about_as_good_as_the_full_one(split):

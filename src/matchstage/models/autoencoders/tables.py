@@ -7,7 +7,9 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from matchstage.arrays import Ints, Mask
 from matchstage.data.histories import Histories
+from matchstage.encoders.bag import unit_weights
 from matchstage.models.training.sparse import Sparse
 
 POWER_STEPS = 2
@@ -48,7 +50,19 @@ def spectral_tables(sets: Histories, items: int, hidden: int, width: int) -> Tab
     )
 
 
-def _leading_directions(sets: Histories, counts: np.ndarray, rank: int) -> Tensor:
+def fold_in(tables: Tables, sets: Histories, new: Mask) -> None:
+    """Start items that the spectral start never saw beside the other items of their users."""
+    sets = sets.take(np.unique(sets.owners[new[sets.items]]))
+    by_user = Sparse(sets, unit_weights(sets)[sets.owners])
+    events = sets.where(new[sets.items])
+    rows, by_item = Sparse(events, np.ones(len(events.items))).transposed()
+    for table in (tables.inputs, tables.outputs):
+        table[rows] = functional.normalize(by_item @ (by_user @ table)) * table[rows].norm(
+            dim=1, keepdim=True
+        )
+
+
+def _leading_directions(sets: Histories, counts: Ints, rank: int) -> Tensor:
     """Right singular vectors of the degree-normalised log, by subspace iteration: (items, rank)."""
     values = sets.lengths[sets.owners] ** -USER_DAMPING * counts[sets.items] ** -0.5
     used, by_item = Sparse(sets, values).transposed()

@@ -15,7 +15,7 @@ from matchstage.machine import require_memory
 from matchstage.models.autoencoders.network import Network
 from matchstage.models.autoencoders.objective import Batch, Objective, Phase, encoder_input
 from matchstage.models.autoencoders.settings import Autoencoder, RecVAE, Variational
-from matchstage.models.autoencoders.tables import Tables, random_tables, spectral_tables
+from matchstage.models.autoencoders.tables import Tables, fold_in, random_tables, spectral_tables
 from matchstage.models.training.export import array, exported, live
 from matchstage.models.training.hardware import Hardware
 from matchstage.models.training.loop import Step
@@ -139,8 +139,11 @@ class AutoencoderTrainer:
 
     def _take_up(self, sets: Histories) -> None:
         """Begin on these users: the training part, and later all of them."""
-        self._sets, self._old = sets, None
         counts = np.bincount(sets.items, minlength=len(self.tables.bias))
+        if self._sets is not None and self.settings.start == "spectral":
+            counts_before = np.bincount(self._sets.items, minlength=len(counts))
+            fold_in(self.tables, sets, (counts > 0) & (counts_before == 0))
+        self._sets, self._old = sets, None
         self._sampler = Sampler(counts, self.settings.negatives, NEGATIVE_POWER)
         self._mean_weight = np.average(
             sets.lengths**-self.settings.length_damping, weights=sets.lengths

@@ -1,0 +1,34 @@
+"""Every command and snippet in the manual runs."""
+
+import re
+import shlex
+from pathlib import Path
+
+import pytest
+
+from tests.logs import pairs_of
+
+ROOT = Path(__file__).parents[1]
+BLOCKS = {
+    page.name: blocks
+    for page in [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+    if (blocks := re.findall(r"```(sh|python)\n(.*?)```", page.read_text(), re.DOTALL))
+}
+
+
+@pytest.mark.parametrize("blocks", BLOCKS.values(), ids=BLOCKS)
+def test_a_page_runs_from_top_to_bottom(blocks, shop, split, cli, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    shop.orders.write_csv("orders.csv")
+    shop.products.write_csv("products.csv")
+    Path("sold-out.txt").write_text("K001\n")
+    for name, part in (("shown.csv", split.histories), ("hidden.csv", split.targets)):
+        Path(name).write_text("\n".join(map(",".join, [("user", "item"), *pairs_of(part)])))
+    names = {}
+    for language, code in blocks:
+        if language == "python":
+            exec(code, names)
+        for line in re.findall(r"^matchstage (.*)", code, re.MULTILINE):
+            outcome = cli(*shlex.split(line, comments=True))
+            assert outcome.code == 0, outcome.err
+            assert "does not know" not in outcome.err

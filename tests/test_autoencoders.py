@@ -148,7 +148,8 @@ def test_default_objectives_equal_dense_autograd(sets, model, sampled):
     logits = trainer.network.decoder(code) @ outputs.T + bias.T - settings.kept_discount * kept
     if sampled:
         log_chances = torch.full((ITEMS,), 1e9)
-        log_chances[batch.candidates.items] = torch.from_numpy(batch.candidates.log_chances)
+        items, count, logs, _ = batch.candidates
+        log_chances[items[:count]] = torch.from_numpy(logs[:count])
         logits = logits - log_chances * (1 - x)
     losses = -(logits.log_softmax(1) * (x - (1 - settings.kept_weight) * kept)).sum(1)
     if model is not ms.MultDAE:

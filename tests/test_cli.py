@@ -60,6 +60,7 @@ def on_a_terminal(*arguments):
         ("fit orders.csv -o shop.model --device cuda:99", "--device cpu"),
         ("fit orders.csv -o shop.model --valid-targets orders.csv", "together"),
         ("fit orders.csv -o shop.model --catalog one-user.csv", "a column called name"),
+        ("fit orders.csv -o shop.model --min-value -inf", "finite"),
         ("fit orders.csv -o ./orders.csv", "overwrite an input"),
         ("fit orders.csv -o nowhere/shop.model", "does not exist"),
         ("recommend half.model --items K001", "half.model is damaged"),
@@ -138,6 +139,25 @@ def test_filters_and_unknown_ids(cli, write):
     assert outcome.table["item"].to_list() == ["K003"]
     assert "does not know: nothing" in outcome.err
     assert "1 of the 4 ids in ids.csv" in outcome.err
+
+
+def test_items_may_come_in_lines_and_in_several_options(cli):
+    whole = cli("recommend", "shop.model", "--items", "K001,K002,K003").out
+    assert cli("recommend", "shop.model", "--items", "K001\nK002", "--items", "K003").out == whole
+
+
+def test_the_logs_encoding_is_not_forced_on_a_filter(cli, write, tmp_path):
+    log = write("user,item\nu,café\nu,b\n".encode("utf-16-le"))
+    cli("fit", log, "--encoding", "utf-16-le", "--model", "popular", "-o", tmp_path / "m")
+    outcome = cli("recommend", tmp_path / "m", "--items", "", "--exclude", write("café", "ids"))
+    assert outcome.table["item"].to_list() == ["b"]
+
+
+def test_it_works_with_nowhere_to_cache_kernels():
+    # This locator never applies to a file, as if no folder could be written.
+    environment = os.environ | {"NUMBA_CACHE_LOCATOR_CLASSES": "IPythonCacheLocator"}
+    command = [*COMMAND, "recommend", "shop.model", "--items", "K001"]
+    assert len(subprocess.check_output(command, env=environment).splitlines()) == 21
 
 
 def test_a_stranger_gets_a_marked_fallback(cli):

@@ -80,6 +80,28 @@ def test_the_time_split_keeps_the_future_out():
     assert histories_of(split.targets) == {"u": ["c", "a"]}
 
 
+def test_the_last_day_holds_out_whole_sessions():
+    hours = [0, 1, 20, 30, 47, 48]
+    log = ms.read(
+        {
+            "session": list("sstuut"),
+            "item": list("abcdef"),
+            "time": [10**9 + 3_600 * h for h in hours],
+        }
+    )
+    split = ms.splits.by_last_day(log)
+    assert histories_of(split.train) == {"s": ["a", "b"]}
+    assert histories_of(split.sessions) == {"t": ["c", "f"], "u": ["d", "e"]}
+
+
+def test_a_bucket_is_a_31st_of_the_sessions():
+    log = log_of(dict.fromkeys(range(6_200), "ab"), ordered=True)
+    train, test = (histories_of(part) for part in vars(ms.splits.by_bucket(log)).values())
+    assert len(test) == pytest.approx(200, abs=40)
+    assert len(train) + len(test) == len(train | test) == 6_200
+    assert test.keys() != histories_of(ms.splits.by_bucket(log, seed=1).sessions).keys()
+
+
 def test_the_last_item_split():
     split = ms.splits.by_last_item(log_of({"u": "cab", "v": "d"}, ordered=True))
     assert histories_of(split.train) == {"u": ["c", "a"], "v": ["d"]}
@@ -90,6 +112,8 @@ def test_the_last_item_split():
     ("make", "message"),
     [
         (ms.splits.by_last_item, "no order"),
+        (ms.splits.by_last_day, "no times"),
+        (ms.splits.by_bucket, "no session"),
         (ms.splits.by_users, "nobody to test on"),
         (lambda log: ms.splits.by_time(log, timedelta(1)), "no times"),
     ],

@@ -64,7 +64,9 @@ def test_targets_that_were_trained_on_are_pointed_out(log, split, caplog):
     ms.evaluate(ms.Popular().fit(split.train), split.histories, split.targets)
     assert "too good" not in caplog.text
     ms.evaluate(ms.Popular().fit(log), split.histories, split.targets)
-    assert "too good" in caplog.text
+    ms.evaluate(ms.Popular().fit(log), sessions=log)
+    ms.Popular().fit(log, validation=(split.histories, split.targets))
+    assert caplog.text.count("too good") == 3
 
 
 def test_parts_that_do_not_belong_together_are_refused(abcde):

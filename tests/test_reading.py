@@ -1,7 +1,7 @@
 """Logs as people save them read the same as clean ones, or stop with the cause."""
 
 import gzip
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 
 import numpy as np
 import pandas as pd
@@ -36,6 +36,8 @@ SAVED_AS = {
     "joined files": CLEAN.replace("2,", "user,item,note\n2,"),
     "line break in a cell": CLEAN.replace("x", '"x,\ny"'),
     "inch marks": CLEAN.replace("x", '5" x').replace("z", '6" z'),
+    "quotes in unquoted tabs": CLEAN.replace(",", "\t").replace("x", '"x').replace("z", '12"'),
+    "joined files with marks": "\ufeffuser, item\n1, é\n1, 007\n\ufeffuser, item\n2, é\n",
     "pandas floats": CLEAN.replace("1,", "1.0,").replace("2,", "2.0,"),
     "anonymous rows": CLEAN + ",a,\nNA,b,\nNULL,b,\n",
     "bom": CLEAN.encode("utf-8-sig"),
@@ -67,6 +69,10 @@ def test_a_saved_file_reads_like_the_clean_one(write, content):
         ("user,item,note\n1,2,x\n,,\n3\n", "Line 4 .* 1 fields"),
         ("user,item\n1,2\n\n,\n3\n", "Line 5 .* 1 fields"),
         ('user,item\n1,"2\n3,4\n', "Line 2 .* quote"),
+        ('user,item\n1,"a\n2,b\n3,c"\n', "Line 2 .* takes in the rows below"),
+        ('user,item\n1,"a" and "b"\n', "Line 2 .* quote"),
+        ("user,item\n1,a\nitem,user\nb,2\n", "line 3.*another order"),
+        ("user,item,time\n1,a,24/03/25\n", "day-first or year-first"),
         ("user,item\n1,5.01234E+12\n", "line 2.*rounded"),
         ("user,item\n,a\n", r"No row .* \(1 no user\)"),
         ("user,item,rating\n1,a,5\n1,b,good\n", "line 3: 'good'"),
@@ -142,7 +148,7 @@ def test_a_comma_that_changes_which_rows_count_is_refused(write):
         ("March 25, 2024 2:30 pm", None), ("20240325143000", None), ("1711377000", None),
         ("1711377000.0", None), ("1711377000000", None), ("1711377000000000000", None),
         ("45376,6041666667", None), ("14h30 25-03-2024", "%Hh%M %d-%m-%Y"),
-        ("24-03-25 14:30", "year-first"),
+        ("24/03/25 14:30", "year-first"), ("202403251430", None),
     ],
 )  # fmt: skip
 def test_times_in_any_spelling(write, spelling, form):
@@ -161,8 +167,41 @@ def test_one_clear_date_settles_day_and_month_for_later_files_too(write):
 
 def test_stored_choices_are_not_guessed_again(write):
     first = ms.read(write("user,who,item,rating\n1,x,a,9\n1,x,b,5\n"), user="who")
-    later = ms.read(write("user,who,item,rating,time\n1,y,a,7,?\n1,y,b,5,?\n"), like=first.choices)
+    later = ms.read(write("user,who,item,stars\n1,y,a,7\n1,y,b,5\n1,y,c,4\n"), like=first.choices)
     assert histories_of(later) == {"y": ["a"]}
+
+
+def test_a_later_file_may_bring_times_unless_they_were_left_out(write):
+    later = write("user,item,time\nu,a,2\nu,b,1\n")
+    assert ms.read(later, like=log_of({"u": "a"}).choices).ordered
+    assert not ms.read(later, like=ms.read(later, time="none").choices).ordered
+
+
+@pytest.mark.parametrize("pattern", ["{:02}/03/24", "24/03/{:02}"])
+def test_two_digit_years_are_told_from_days(pattern):
+    log = ms.read(
+        {"user": [1] * 28, "item": range(28), "date": [pattern.format(d + 1) for d in range(28)]}
+    )
+    assert np.ptp(log.histories.times) == 27 * 86_400e6
+
+
+def test_a_guessed_encoding_is_named(write, caplog):
+    ms.read(write(CLEAN.encode("cp1252")))
+    assert "read as windows-1252" in caplog.text
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        {"user": [1], "item": [1, 2]},
+        pd.DataFrame({"user": [1], "item": [["a", "b"]]}),
+        pl.DataFrame({"user": [1], "item": [1], "time": [timedelta(1)]}),
+        [("u", "a")],
+    ],
+)
+def test_what_is_no_log_is_refused(source):
+    with pytest.raises(ms.InputError):
+        ms.read(source)
 
 
 def test_ids_kept_as_written_stay_so_in_later_files():
@@ -200,6 +239,7 @@ TABLE = pl.DataFrame(
         pl.DataFrame.to_pandas,
         lambda table: table.cast({"item": pl.Categorical, "time": pl.Date}),
         lambda table: table.to_pandas().set_index("user"),
+        lambda table: table.cast({"time": pl.Date}).to_pandas(use_pyarrow_extension_array=True),
         lambda table: table.to_pandas().convert_dtypes().astype({"item": "category"}),
         lambda table: table.to_pandas().assign(item=pd.Series(["007", 7, None], dtype=object)),
         lambda table: table.with_columns(

@@ -1,11 +1,13 @@
 """The training loop, through `fit`."""
 
 import logging
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import polars as pl
 import pytest
 import torch
+from threadpoolctl import threadpool_info
 
 import matchstage as ms
 from matchstage.models.training import loop, settings
@@ -115,6 +117,24 @@ def test_a_tiny_log_is_learned_without_validation(preset):
     model = ms.RecVAE(preset=preset).fit(log)
     assert model.record.validation == {}
     assert [model.similar(item, k=1).items for item in "abcd"] == [["b"], ["a"], ["d"], ["c"]]
+
+
+def test_the_callers_torch_state_and_other_threads_change_nothing(split, tmp_path):
+    def scores(_):
+        with torch.no_grad():
+            model = ms.RecVAE(cycles=1).fit(split.train, seed=np.int64(1))
+        model.save(tmp_path / "m")
+        return model.recommend(["K003"]).scores
+
+    alone, pools = scores(0), threadpool_info()
+    with ThreadPoolExecutor(3) as pool:
+        assert list(pool.map(scores, range(3))) == [alone] * 3
+    assert threadpool_info() == pools
+
+
+def test_a_setting_that_has_no_effect_is_pointed_out(split, caplog):
+    ms.RecVAE(cycles=1, clean_decoder=False).fit(split.train)
+    assert "clean_decoder has no effect unless alternating is true" in caplog.text
 
 
 def test_missing_torch_names_the_extra(log, monkeypatch):

@@ -13,6 +13,7 @@ _HOMES = {
     "load": "recommender.recommender",
     "Recommender": "recommender.recommender",
     "Hits": "recommender.results",
+    "Interest": "recommender.results",
     "evaluate": "evaluation.evaluate",
     "threads": "machine",
     "InputError": "errors",
@@ -29,6 +30,7 @@ if TYPE_CHECKING:
     from matchstage.recommender.recommender import Recommender as Recommender
     from matchstage.recommender.recommender import load as load
     from matchstage.recommender.results import Hits as Hits
+    from matchstage.recommender.results import Interest as Interest
 
 
 def __getattr__(name: str) -> Any:

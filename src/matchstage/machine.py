@@ -1,13 +1,14 @@
 """How many threads and how much memory a job may use."""
 
 import os
+import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import cache
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import psutil
 from threadpoolctl import ThreadpoolController
@@ -19,6 +20,8 @@ R = TypeVar("R")
 
 CGROUP = Path("/sys/fs/cgroup")
 _threads: ContextVar[int | None] = ContextVar("threads", default=None)
+_blas_lock, _blas_users = threading.Lock(), 0
+_blas_limit: Any = None
 
 
 def thread_count() -> int:
@@ -44,10 +47,27 @@ def _pools() -> ThreadpoolController:
     return ThreadpoolController()
 
 
+@contextmanager
+def _one_blas_thread() -> Iterator[None]:
+    """The limit is the whole process's, so the last caller to leave lifts it."""
+    global _blas_users, _blas_limit
+    with _blas_lock:
+        _blas_users += 1
+        if _blas_users == 1:
+            _blas_limit = _pools().limit(limits=1, user_api="blas")
+    try:
+        yield
+    finally:
+        with _blas_lock:
+            _blas_users -= 1
+            if not _blas_users:
+                _blas_limit.restore_original_limits()
+
+
 def in_parallel(work: Callable[[T], R], parts: Sequence[T]) -> list[R]:
     """Map over threads. `work` must release the GIL to gain from them."""
     # BLAS threads spin after each product, which would starve the work between products.
-    with _pools().limit(limits=1, user_api="blas"):
+    with _one_blas_thread():
         if len(parts) == 1 or thread_count() == 1:
             return [work(part) for part in parts]
         with ThreadPoolExecutor(thread_count()) as pool:

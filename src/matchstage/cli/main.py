@@ -24,6 +24,7 @@ for command in (
     fitting.fit,
     recommending.recommend,
     recommending.similar,
+    recommending.interests,
     evaluating.evaluate,
     fitting.settings,
 ):

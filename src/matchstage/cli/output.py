@@ -75,7 +75,7 @@ def _write_parquet(tables: Iterable[pl.DataFrame], file: BinaryIO, folder: Path)
 def _show(tables: Iterable[pl.DataFrame]) -> None:
     pieces = iter(tables)
     table = next(pieces)
-    if table["user"].is_null().all():
+    if "user" in table and table["user"].is_null().all():
         table = table.drop("user")
     print_table(table.columns, table.head(ROWS_ON_A_TERMINAL).iter_rows())
     if table.height > ROWS_ON_A_TERMINAL or next(pieces, None) is not None:

@@ -1,4 +1,4 @@
-"""The commands that make lists: recommend and similar."""
+"""The commands that make lists: recommend, similar and interests."""
 
 import csv
 import logging
@@ -25,6 +25,8 @@ if TYPE_CHECKING:
 
 notes = logging.getLogger(__name__)
 
+Items = Annotated[list[str] | None, typer.Option(metavar="A,B,C", help="A history, oldest first.")]
+User = Annotated[str | None, typer.Option(metavar="U", help="A user of the fitted log.")]
 Count = Annotated[int, typer.Option("-k", min=1, metavar="K", help="The length of a list.")]
 Exclude = Annotated[
     list[Path] | None, typer.Option(metavar="FILE", help="Never offer these items: one id a line.")
@@ -41,10 +43,8 @@ Output = Annotated[
 @reads_logs
 def recommend(
     model: ModelFile,
-    items: Annotated[
-        str | None, typer.Option(metavar="A,B,C", help="A history, oldest first.")
-    ] = None,
-    user: Annotated[str | None, typer.Option(metavar="U", help="A user of the fitted log.")] = None,
+    items: Items = None,
+    user: User = None,
     everyone: Annotated[bool, typer.Option("--all", help="Every user of the fitted log.")] = False,
     histories: Annotated[
         Path | None, typer.Option(metavar="LOG", help="Every user of this log.")
@@ -65,13 +65,10 @@ def recommend(
             "Say whom to recommend for, with one of --items, --user, --all and --histories."
         )
     with limited_to(threads):
-        fitted, filters = _open(model, exclude, only, output, histories)
+        fitted, filters = _open(model, exclude, only, output, histories, reading.encoding)
         filters["seen"] = seen
         if single:
-            history = next(csv.reader((items or "").splitlines(), skipinitialspace=True), [])
-            hits = fitted.recommend(
-                [id_ for id_ in history if id_.strip()], k, user=user, **filters
-            )
+            hits = fitted.recommend(_history(items), k, user=user, **filters)
             _write_one(hits, user, output)
         else:
             log = reading.read(histories, fitted.record.choices) if histories else None
@@ -101,31 +98,56 @@ def similar(
             _write_one(fitted.similar(item, k, **filters), item, output)
 
 
+def interests(
+    model: ModelFile,
+    items: Items = None,
+    user: User = None,
+    count: Annotated[int, typer.Option(min=1, metavar="N", help="The most interests to show.")] = 3,
+    k: Count = 5,
+    seen: Seen = None,
+    exclude: Exclude = None,
+    only: Only = None,
+    output: Output = None,
+) -> None:
+    """List a session's separate interests, by a matrix model, each with its top items."""
+    if items is None and user is None:
+        raise InputError("Say whose interests, with --items or --user.")
+    from matchstage.recommender.results import interests_table
+
+    fitted, filters = _open(model, exclude, only, output)
+    found = fitted.interests(_history(items), k, user=user, count=count, seen=seen, **filters)
+    if not found:
+        notes.warning("There are no interests to show: the model knows too little of this history.")
+    lists.write([interests_table(found, named=fitted.names is not None)], output)
+
+
+def _history(items: list[str] | None) -> list[str]:
+    rows = csv.reader("\n".join(items or []).splitlines(), skipinitialspace=True)
+    return [id_ for row in rows for id_ in row if id_.strip()]
+
+
 def _open(
     model: Path,
     exclude: list[Path] | None,
     only: list[Path] | None,
     output: Path | None,
-    *inputs: Path | None,
+    histories: Path | None = None,
+    encoding: str | None = None,
 ) -> tuple["Recommender", dict[str, Any]]:
     from matchstage.recommender.recommender import load
 
     if output:
-        check_output(output, model, *inputs, *exclude or [], *only or [])
+        check_output(output, model, histories, *exclude or [], *only or [])
         lists.check_format(output)
     fitted = load(model)
     files = {"exclude": exclude, "only": only}
-    return fitted, {name: _ids(fitted, paths) for name, paths in files.items() if paths}
+    return fitted, {name: _ids(fitted, paths, encoding) for name, paths in files.items() if paths}
 
 
-def _ids(fitted: "Recommender", paths: list[Path]) -> list[str]:
+def _ids(fitted: "Recommender", paths: list[Path], encoding: str | None) -> list[str]:
     from matchstage.data.reading.lists import read_id_list
 
-    ids = [
-        id_
-        for path in paths
-        for id_ in read_id_list(path, fitted.items, fitted.record.choices.encoding)
-    ]
+    ids = [id_ for path in paths for id_ in read_id_list(path, fitted.items, encoding)]
     if unknown := [id_ for id_, row in zip(ids, fitted.item_rows(ids), strict=True) if row < 0]:
         notes.warning(
             f"{len(unknown):,} of the {len(ids):,} ids in {', '.join(map(str, paths))} are not "
@@ -141,7 +163,7 @@ def _write_one(hits: "Hits", owner: str | None, output: Path | None) -> None:
         notes.warning(
             "The model knows nothing of this history, so these are popular items (the fallback)."
         )
-    lists.write([hits.table(owner and owner.strip())], output)
+    lists.write([hits.table(owner and owner.strip().encode(errors="replace").decode())], output)
 
 
 def _some(ids: list[str]) -> str:

@@ -23,6 +23,8 @@ class Choices:
     encoding: str | None = None
     ordered: bool = False
     """The order of the rows is the order of the events."""
+    timeless: bool = False
+    """The time column was left out on purpose, so none is looked for in later files."""
     verbatim_users: bool = False
     verbatim_items: bool = False
     """The column has real ids spelled like `2.0` or `NA`, so nothing in it is tidied."""

@@ -1,15 +1,17 @@
-"""Ways to hide part of a log: held-out users, the latest period, each user's last item."""
+"""Ways to hide part of a log: whole users, the latest period, last items, or whole sessions."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass
 from datetime import timedelta
+from typing import Any
 
 import numpy as np
 
 from matchstage.arrays import Mask
 from matchstage.data.histories import Histories
 from matchstage.data.interactions import Interactions
+from matchstage.data.reading.logs import read
 from matchstage.errors import InputError
 
 TARGET_SHARE = 5
@@ -25,8 +27,17 @@ class Split:
     targets: Interactions
 
 
-def by_users(log: Interactions, share: float = 0.1, seed: int = 0) -> Split:
+@dataclass(frozen=True)
+class SessionSplit:
+    """Fit on `train`, and predict every next event of `sessions`."""
+
+    train: Interactions
+    sessions: Interactions
+
+
+def by_users(log: Any, share: float = 0.1, seed: int = 0) -> Split:
     """Hold out a share of the users whole. A random fifth of each one's items are the targets."""
+    log = read(log)
     eligible = int((log.sets.lengths > 1).sum())
     count = round(share * eligible)
     if not 0 < count < len(log.users):
@@ -42,8 +53,7 @@ def by_users(log: Interactions, share: float = 0.1, seed: int = 0) -> Split:
 def hold_out_users(histories: Histories, count: int, rng: np.random.Generator) -> tuple[Mask, Mask]:
     """Which rows are held out, and which events are their targets."""
     sets = histories.sets()
-    held = np.zeros(len(sets), bool)
-    held[rng.choice(np.flatnonzero(sets.lengths > 1), count, replace=False)] = True
+    held = choose_rows(sets, count, rng)
     sets = sets.where(held[sets.owners])
     shuffled = Histories(
         sets.offsets, sets.items[np.lexsort((rng.random(len(sets.items)), sets.owners))]
@@ -53,12 +63,17 @@ def hold_out_users(histories: Histories, count: int, rng: np.random.Generator) -
     return held, shuffled.where(sets.positions < quota[sets.owners]).holds(histories)
 
 
-def by_time(log: Interactions, period: timedelta) -> Split:
+def choose_rows(histories: Histories, count: int, rng: np.random.Generator) -> Mask:
+    """A random `count` of the rows that have two events or more."""
+    chosen = np.zeros(len(histories), bool)
+    chosen[rng.choice(np.flatnonzero(histories.lengths > 1), count, replace=False)] = True
+    return chosen
+
+
+def by_time(log: Any, period: timedelta) -> Split:
     """Hold out the last `period`. The targets are what users who were already known did in it."""
-    events = log.histories
-    if events.times is None:
-        raise InputError(f"{log.source} has no times to split by. Name them with --time-col.")
-    late = events.times > events.times.max() - period // timedelta(microseconds=1)
+    log = read(log)
+    events, late = log.histories, _in_last(log, period)
     targets = late & (events.where(~late).lengths > 0)[events.owners]
     if not targets.any():
         raise InputError(
@@ -69,8 +84,9 @@ def by_time(log: Interactions, period: timedelta) -> Split:
     return Split(train, train, log.where(targets))
 
 
-def by_last_item(log: Interactions) -> Split:
+def by_last_item(log: Any) -> Split:
     """Hold out the last event of each user who has an earlier one."""
+    log = read(log)
     if not log.ordered:
         raise InputError(
             f"{log.source} has no order, so no last item. Name a column with --time-col, "
@@ -83,3 +99,34 @@ def by_last_item(log: Interactions) -> Split:
         raise InputError(f"No user of {log.source} has two events, so none can be held out.")
     train = log.where(~last)
     return Split(train, train, log.where(last))
+
+
+def by_last_day(log: Any) -> SessionSplit:
+    """Hold out, whole, each session that reaches into the log's last 24 hours."""
+    log = read(log)
+    held = log.histories.where(_in_last(log, timedelta(days=1))).lengths > 0
+    return _whole_sessions(log, held, "the last day")
+
+
+def by_bucket(log: Any, buckets: int = 31, seed: int = 0) -> SessionSplit:
+    """Put each session in a random bucket and hold one out, as a day of a log that has no times."""
+    log = read(log)
+    held = np.random.default_rng(seed).integers(max(buckets, 1), size=len(log.users)) == 0
+    return _whole_sessions(log, held, f"one bucket of {buckets}")
+
+
+def _in_last(log: Interactions, period: timedelta) -> Mask:
+    times = log.histories.times
+    if times is None:
+        raise InputError(f"{log.source} has no times to split by. Name them with --time-col.")
+    return np.asarray(times > times.max() - period // timedelta(microseconds=1))
+
+
+def _whole_sessions(log: Interactions, held: Mask, part: str) -> SessionSplit:
+    if held.all() or not (log.histories.lengths[held] > 1).any():
+        raise InputError(
+            f"Holding out {part} of {log.source} leaves no session to test on or none to train on. "
+            "Choose another split."
+        )
+    events = held[log.histories.owners]
+    return SessionSplit(log.where(~events), log.where(events))

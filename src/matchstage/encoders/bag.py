@@ -4,12 +4,12 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 import numpy as np
-from numba import njit
 
 from matchstage.arrays import Floats, Ints, read_only
 from matchstage.data.histories import Histories
 from matchstage.encoders.graph import Network, run
 from matchstage.index.base import Queries
+from matchstage.kernels import kernel
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,7 +33,7 @@ def unit_weights(sets: Histories) -> Floats:
     return np.asarray(np.maximum(sets.lengths, 1) ** -0.5, np.float32)
 
 
-@njit(nogil=True, cache=True)
+@kernel
 def _add_rows(table: Floats, offsets: Ints, items: Ints, sums: Floats) -> None:
     for row in range(len(sums)):
         total = sums[row]

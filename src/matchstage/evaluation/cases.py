@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
+import logging
 from dataclasses import dataclass
 
 import numpy as np
 
 from matchstage.arrays import Ints
-from matchstage.data.histories import Histories
+from matchstage.data.histories import Histories, offsets_of
 from matchstage.data.interactions import Interactions
 from matchstage.data.vocabulary import Vocabulary
 from matchstage.errors import InputError
+
+LEAK_SHARE = 0.9
+notes = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,6 +53,16 @@ class Cases:
         lengths = positions[events]
         return cls(sessions, events - lengths, lengths, targets, sessions.owners[events])
 
+    def take(self, cases: Ints) -> Cases:
+        """These cases, which are ascending."""
+        return Cases(
+            self.events,
+            self.starts[cases],
+            self.lengths[cases],
+            self.targets.take(cases),
+            self.users[cases],
+        )
+
     def histories(self, cases: Ints, items: int) -> Histories:
         """What a model of `items` items is shown."""
         histories = self.events.spans(self.starts[cases], self.lengths[cases])
@@ -77,14 +91,26 @@ def held_out_cases(
 
 def session_cases(items: Vocabulary, sessions: Interactions) -> Cases:
     if not sessions.ordered:
-        raise InputError(
-            f"{sessions.source} has no time or position column, so no next item. "
-            "Name one with --time-col, or pass --ordered if its rows are in order."
-        )
+        notes.info(f"{sessions.source} has no times or positions, so its rows give the order.")
     cases = Cases.of_sessions(*_renumbered(items, sessions))
     if not len(cases):
         raise InputError(f"No session of {sessions.source} has a second event to predict.")
     return cases
+
+
+def note_leak(users: Vocabulary, fitted: Histories, tested: Vocabulary, cases: Cases) -> None:
+    """Say so when the answers are in the training log, the commonest way to fool oneself."""
+    rows = users.rows(tested.tolist())
+    pairs = Histories(
+        offsets_of(np.bincount(cases.users, cases.targets.lengths, len(tested)).astype(int)),
+        cases.targets.items,
+    )
+    share = fitted.take(rows).holds(pairs).mean()
+    if share > LEAK_SHARE:
+        notes.warning(
+            f"{share:.0%} of the targets are in the log that the model is fitted on. Unless they "
+            "are true repeats, the figures are too good: fit without them."
+        )
 
 
 def _renumbered(items: Vocabulary, *logs: Interactions) -> list[Histories]:

@@ -7,17 +7,15 @@ from typing import Any
 
 import numpy as np
 
-from matchstage.data.interactions import Interactions
 from matchstage.errors import InputError
 from matchstage.evaluation import intervals, metrics
-from matchstage.evaluation.cases import Cases, held_out_cases, session_cases
+from matchstage.evaluation.cases import held_out_cases, note_leak, session_cases
 from matchstage.evaluation.intervals import Estimate
 from matchstage.machine import require_memory
 from matchstage.recommender.recommender import Recommender, checked_k
 from matchstage.recommender.record import Seen
 
 BYTES_A_RESULT = 64
-LEAK_SHARE = 0.9
 notes = logging.getLogger(__name__)
 
 
@@ -50,13 +48,15 @@ def evaluate(
         raise InputError("Give at least one k.")
     drop_seen = model.drops(seen)
     if sessions is not None and histories is None and targets is None:
-        cases = session_cases(model.items, model.read(sessions))
+        targets = model.read(sessions)
+        cases = session_cases(model.items, targets)
     elif sessions is None and histories is not None and targets is not None:
         targets = model.read(targets)
         cases = held_out_cases(model.items, model.read(histories), targets, drop_seen)
-        _note_leak(model, targets, cases)
     else:
         raise InputError("Give both --histories and --targets, or --sessions alone.")
+    if model.users is not None and model.histories is not None:
+        note_leak(model.users, model.histories, targets.users, cases)
     if unknown := np.sum(cases.targets.items >= len(model.items)):
         notes.info(
             f"{unknown:,} of {len(cases.targets.items):,} targets are unknown items: misses."
@@ -77,16 +77,3 @@ def evaluate(
             lists[:, :cutoff], cases.users, len(model.items)
         )
     return Evaluation(len(cases), figures)
-
-
-def _note_leak(model: Recommender, targets: Interactions, cases: Cases) -> None:
-    """Say so when the answers were in the training log, the commonest way to fool oneself."""
-    if model.users is None or model.histories is None:
-        return
-    users = model.users.rows(targets.users.take(cases.users))
-    share = model.histories.take(users).holds(cases.targets).mean()
-    if share > LEAK_SHARE:
-        notes.warning(
-            f"{share:.0%} of the targets are in the log that the model was fitted on. Unless they "
-            "are true repeats, these figures are too good: fit without them."
-        )

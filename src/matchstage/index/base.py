@@ -15,10 +15,12 @@ NO_ITEM = -1
 
 @dataclass(frozen=True, eq=False)
 class Queries:
-    """Item y with bias b scores q·y + b."""
+    """Item y with bias b scores yᵀAy + q·y + b."""
 
     linear: Floats
     """q: (batch, n)."""
+    matrices: Floats | None = None
+    """A: (batch, n, n)."""
 
     def __len__(self) -> int:
         return len(self.linear)

@@ -7,10 +7,13 @@ import numpy as np
 
 from matchstage.arrays import Floats, Ints, read_only
 from matchstage.index.base import Filter, Queries, Top
+from matchstage.index.quadratic import flat_items, flat_queries, quadratic_scores
 from matchstage.index.topk import TopK
 
 SCORES_AT_ONCE = 2**23
 """Few enough to be read back from cache."""
+QUERIES_WORTH_FLATTENING = 4
+FLATTENED_AT_ONCE = 1_024
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,10 +45,33 @@ class ExactIndex:
             if where.allowed is not None:
                 bias = np.where(where.allowed[block], bias, -np.inf)
             scores = space[: batch * len(bias)].reshape(batch, len(bias))
-            np.matmul(queries.linear, self.vectors[block].T, out=scores)
+            _products(queries, self.vectors[block], scores)
             best.offer(scores, read_only(bias), first)
         return best.result()
 
     def score(self, queries: Queries, rows: Ints) -> Floats:
-        products = np.einsum("bn,bcn->bc", queries.linear, self.vectors[rows])
-        return np.asarray(products + self.bias[rows])
+        items = self.vectors[rows]
+        scores: Floats = np.einsum("bn,bcn->bc", queries.linear, items) + self.bias[rows]
+        return (
+            scores
+            if queries.matrices is None
+            else scores + quadratic_scores(queries.matrices, items)
+        )
+
+
+def _products(queries: Queries, items: Floats, out: Floats) -> None:
+    """yᵀAy + q·y for every pair. Items are flattened a few at a time, and never kept."""
+    if queries.matrices is None:
+        np.matmul(queries.linear, items.T, out=out)
+        return
+    flat = flat_queries(queries.linear, queries.matrices)
+    space = np.empty((flat.shape[1], FLATTENED_AT_ONCE), np.float32)
+    for first in range(0, len(items), FLATTENED_AT_ONCE):
+        some, scores = (
+            items[first : first + FLATTENED_AT_ONCE],
+            out[:, first : first + FLATTENED_AT_ONCE],
+        )
+        if len(queries) < QUERIES_WORTH_FLATTENING:
+            np.add(quadratic_scores(queries.matrices, some), queries.linear @ some.T, out=scores)
+        else:
+            np.matmul(flat, flat_items(some, space[:, : len(some)]), out=scores)

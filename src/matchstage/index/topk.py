@@ -6,12 +6,12 @@ the k groups that reach it are read again.
 """
 
 import numpy as np
-from numba import njit
 from numba.extending import register_jitable
 
 from matchstage.arrays import Floats, Ints
 from matchstage.data.histories import Histories
 from matchstage.index.base import NO_ITEM, Top
+from matchstage.kernels import kernel
 
 GROUPS_PER_RESULT = 8
 LEAST_GROUPS = 512
@@ -48,7 +48,7 @@ class TopK:
         return Top(np.where(scores > -np.inf, rows, NO_ITEM), scores)
 
 
-@njit(nogil=True, cache=True)
+@kernel
 def _group_maxima(scores: Floats, bias: Floats, maxima: Floats) -> None:
     """Group g is columns g, g + groups, ..., so that neighbouring lanes never mix."""
     groups = maxima.shape[1]
@@ -61,7 +61,7 @@ def _group_maxima(scores: Floats, bias: Floats, maxima: Floats) -> None:
                 best[group] = score if score > best[group] else best[group]
 
 
-@njit(nogil=True, cache=True)
+@kernel
 def _collect(
     scores: Floats, bias: Floats, maxima: Floats, floors: Floats, first: int, heaps: Ints
 ) -> None:

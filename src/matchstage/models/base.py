@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import logging
 from abc import abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from numbers import Integral
 from typing import Any, ClassVar, Literal, NamedTuple
 
 from pydantic import BaseModel, ConfigDict, ValidationError
@@ -13,7 +14,7 @@ from matchstage import machine
 from matchstage.data.interactions import Interactions
 from matchstage.data.reading.logs import read
 from matchstage.errors import InputError
-from matchstage.evaluation.cases import Cases, held_out_cases
+from matchstage.evaluation.cases import Cases, held_out_cases, note_leak
 from matchstage.recommender.ranker import FALLBACK, Channel, Ranker, popular_channel
 from matchstage.recommender.recommender import Recommender
 from matchstage.recommender.record import Record, Seen
@@ -51,8 +52,12 @@ class Model(BaseModel):
     )
 
     name: ClassVar[str]
+    sequential: ClassVar[bool] = False
+    """Whether it reads a history in order, and predicts the next event."""
     paper: ClassVar[dict[str, Any]] = {}
     """Where the published settings differ from the defaults."""
+    needs: ClassVar[dict[str, tuple[str, Any]]] = {}
+    """Settings that act only while another has a certain value."""
 
     preset: Literal["default", "paper"] = "default"
     """"paper" starts from the published settings."""
@@ -64,7 +69,9 @@ class Model(BaseModel):
             super().__init__(**settings)
         except ValidationError as error:
             fault = error.errors()[0]
-            key = fault["loc"][0] if fault["loc"] else "settings"
+            if not fault["loc"]:
+                raise InputError(f"{self.name}: {fault['ctx']['error']}.") from None
+            key = fault["loc"][0]
             if fault["type"] == "extra_forbidden":
                 known = ", ".join(type(self).model_fields)
                 raise InputError(f"{self.name} has no setting {key}. It has: {known}.") from None
@@ -86,9 +93,17 @@ class Model(BaseModel):
         `validation` is (histories, targets) to stop early on, in place of users held out of the
         log. The same log, settings, seed and threads give the same model.
         """
-        if not 0 <= seed < 2**63:
-            raise InputError(f"The seed must be from 0 to 2**63 - 1, not {seed}.")
-        log = read(log)
+        if not isinstance(seed, Integral) or not 0 <= int(seed) < 2**63:
+            raise InputError(f"The seed must be a whole number from 0 to 2**63 - 1, not {seed}.")
+        if validation is not None and not (
+            isinstance(validation, tuple | list) and len(validation) == 2
+        ):
+            raise InputError("validation takes a pair: (histories, targets).")
+        self._note_idle_settings()
+        log, seed = read(log), int(seed)
+        if self.sequential and not log.ordered:
+            notes.info(f"{log.source} has no times or positions, so its rows give the order.")
+            log = replace(log, choices=replace(log.choices, ordered=True))
         seen: Seen = "keep" if log.repeat_share >= REPEATS_THAT_MATTER else "drop"
         notes.info(
             f"{log.repeat_share:.1%} of events are repeats, so lists will {seen} seen items "
@@ -98,6 +113,7 @@ class Model(BaseModel):
         if validation is not None:
             histories, targets = (read(part, like=log.choices) for part in validation)
             cases = held_out_cases(log.items, histories, targets, seen == "drop")
+            note_leak(log.users, log.histories, targets.users, cases)
         with machine.threads(threads):
             fitted = self.learn(Job(log, cases, seen == "drop", seed, device))
         ranker = Ranker(fitted.channel, popular_channel(FALLBACK, log.sets, len(log.items)))
@@ -105,6 +121,12 @@ class Model(BaseModel):
             self.name, self.model_dump(mode="json"), seed, log.choices, seen, fitted.validation
         )
         return Recommender(log.items, ranker, record, log.users, log.histories)
+
+    def _note_idle_settings(self) -> None:
+        start = type(self)(preset=self.preset)
+        for key, (switch, needed) in self.needs.items():
+            if getattr(self, key) != getattr(start, key) and getattr(self, switch) != needed:
+                notes.warning(f"{key} has no effect unless {switch} is {str(needed).lower()}.")
 
     @abstractmethod
     def learn(self, job: Job) -> Fitted:

@@ -4,9 +4,11 @@ from matchstage.errors import InputError
 from matchstage.models.autoencoders.settings import MultDAE, MultVAE, RecVAE
 from matchstage.models.base import Model
 from matchstage.models.popular import Popular
+from matchstage.models.sessions.settings import GRU4Rec, GRU4RecFC, GRU4RecMatrix
 
 MODELS: dict[str, type[Model]] = {
-    model.name: model for model in (Popular, MultDAE, MultVAE, RecVAE)
+    model.name: model
+    for model in (Popular, MultDAE, MultVAE, RecVAE, GRU4Rec, GRU4RecFC, GRU4RecMatrix)
 }
 
 

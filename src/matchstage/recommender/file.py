@@ -8,12 +8,13 @@ from matchstage.data.histories import Histories
 from matchstage.data.vocabulary import Texts, Vocabulary
 from matchstage.encoders.bag import BagEncoder
 from matchstage.encoders.base import BlankEncoder
+from matchstage.encoders.sequence import SequenceEncoder
 from matchstage.index.registry import INDEXES
 from matchstage.recommender.ranker import Channel, Ranker
 from matchstage.recommender.record import Record
 from matchstage.storage.archive import Tree
 
-ENCODERS = {encoder.kind: encoder for encoder in (BlankEncoder, BagEncoder)}
+ENCODERS = {encoder.kind: encoder for encoder in (BlankEncoder, BagEncoder, SequenceEncoder)}
 
 
 def to_tree(part: Any) -> Any:

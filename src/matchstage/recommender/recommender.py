@@ -17,12 +17,13 @@ from matchstage.data.histories import Histories
 from matchstage.data.interactions import Interactions
 from matchstage.data.vocabulary import Texts, Vocabulary
 from matchstage.errors import InputError
-from matchstage.index.base import NO_ITEM
+from matchstage.index.base import NO_ITEM, Filter
 from matchstage.recommender import file
+from matchstage.recommender.interests import leading_interests
 from matchstage.recommender.lookup import as_ids, find
 from matchstage.recommender.ranker import Ranker, batches
 from matchstage.recommender.record import Record, Seen
-from matchstage.recommender.results import Hits, lists_table
+from matchstage.recommender.results import Hits, Interest, lists_table
 from matchstage.storage import archive
 
 if TYPE_CHECKING:
@@ -56,13 +57,7 @@ class Recommender:
         only: Ids | None = None,
     ) -> Hits:
         """The top k after a history: the stored one of `user`, then `items`, oldest first."""
-        ids = as_ids(items, "items")
-        rows = self.item_rows(ids)
-        history = Histories.of([rows[rows >= 0]])
-        if user is not None:
-            users, stored = self.stored()
-            row = find(users, as_ids([user], "user"), self.record.choices.verbatim_users)
-            history = stored.take(row).followed_by(history) if ids else stored.take(row)
+        history, unknown = self._history(items, user)
         allowed = self._allowed(exclude, only)
         lists = self.ranker.rank(history, checked_k(k), drop_seen=self.drops(seen), allowed=allowed)
         real = lists.rows != NO_ITEM
@@ -71,7 +66,7 @@ class Recommender:
             scores=lists.scores[real].tolist(),
             channels=[self.ranker.sources[source] for source in lists.sources[real].tolist()],
             names=None if self.names is None else self.names.take(lists.rows[real]),
-            unknown=list(dict.fromkeys(ids[at] for at in np.flatnonzero(rows < 0))),
+            unknown=unknown,
             fallback=not len(history.items),
         )
 
@@ -80,6 +75,39 @@ class Recommender:
     ) -> Hits:
         """The top k after a history of this one item, which never returns itself."""
         return self.recommend([item], k, seen="drop", exclude=exclude, only=only)
+
+    def interests(
+        self,
+        items: Ids = (),
+        k: int = 5,
+        *,
+        user: Any = None,
+        count: int = 3,
+        seen: Seen | None = None,
+        exclude: Ids | None = None,
+        only: Ids | None = None,
+    ) -> list[Interest]:
+        """A matrix model's `count` strongest interests after a history, each with its top k items.
+
+        A history with no known item has none.
+        """
+        history, unknown = self._history(items, user)
+        if unknown:
+            notes.warning(f"Skipped items that the model does not know: {', '.join(unknown[:10])}.")
+        where = Filter(self._allowed(exclude, only), history if self.drops(seen) else None)
+        k = min(checked_k(k), len(self.items))
+        found = leading_interests(self.ranker.channel, history, checked_k(count, "count"), k, where)
+        return [
+            Interest(
+                weight,
+                share,
+                direction.tolist(),
+                self.items.take(rows),
+                scores.tolist(),
+                None if self.names is None else self.names.take(rows),
+            )
+            for weight, share, direction, rows, scores in found
+        ]
 
     def recommend_many(
         self,
@@ -166,6 +194,17 @@ class Recommender:
             )
         return self.users, self.histories
 
+    def _history(self, items: Ids, user: Any) -> tuple[Histories, list[str]]:
+        """One row of the known items, and the ids of the others."""
+        ids = as_ids(items, "items")
+        rows = self.item_rows(ids)
+        history = Histories.of([rows[rows >= 0]])
+        if user is not None:
+            users, stored = self.stored()
+            row = find(users, as_ids([user], "user"), self.record.choices.verbatim_users)
+            history = stored.take(row).followed_by(history) if ids else stored.take(row)
+        return history, list(dict.fromkeys(ids[at] for at in np.flatnonzero(rows < 0)))
+
     def _allowed(self, exclude: Ids | None, only: Ids | None) -> Mask | None:
         if exclude is None and only is None:
             return None
@@ -191,9 +230,9 @@ class Recommender:
             yield lists_table(lists, owners.take(rows), self.items, self.ranker.sources, self.names)
 
 
-def checked_k(k: Any) -> int:
+def checked_k(k: Any, name: str = "k") -> int:
     if isinstance(k, bool) or not isinstance(k, Integral) or int(k) < 1:
-        raise InputError(f"k must be a whole number from 1 up, not {k!r}.")
+        raise InputError(f"{name} must be a whole number from 1 up, not {k!r}.")
     return int(k)
 
 

@@ -44,6 +44,22 @@ class Hits:
         )
 
 
+@dataclass(frozen=True)
+class Interest:
+    """One of a session's tastes: an eigenvector of its matrix."""
+
+    weight: float
+    """The eigenvalue."""
+    share: float
+    """Of the sum of all the positive eigenvalues."""
+    direction: list[float]
+    """The unit eigenvector, with the sign that points at `items`."""
+    items: list[str]
+    scores: list[float]
+    """Within this interest. They are not the scores of `recommend`."""
+    names: list[str] | None
+
+
 def lists_table(
     lists: Lists, owners: list[str], items: Texts, sources: list[str], names: Texts | None
 ) -> pl.DataFrame:
@@ -61,6 +77,27 @@ def lists_table(
         (sources, lists.sources[real]),
         None if names is None else (names.take(distinct), item),
     )
+
+
+def interests_table(interests: list[Interest], named: bool) -> pl.DataFrame:
+    import polars as pl
+
+    rows = [
+        (number, one.weight, one.share, at + 1, item, one.scores[at], one.names and one.names[at])
+        for number, one in enumerate(interests, 1)
+        for at, item in enumerate(one.items)
+    ]
+    numbers = dict.fromkeys(["weight", "share"], pl.Float32)
+    schema = {
+        "interest": int,
+        **numbers,
+        "rank": int,
+        "item": str,
+        "score": pl.Float32,
+        "name": str,
+    }
+    table = pl.DataFrame(rows, schema, orient="row")  # type: ignore[arg-type]
+    return table if named else table.drop("name")
 
 
 _Picked = tuple[list[str] | list[str | None], Ints]

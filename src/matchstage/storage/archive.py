@@ -35,6 +35,7 @@ _NPY_HEADER_LIMIT = 4096
 
 def write(path: Path, tree: Tree) -> None:
     with replacing(path, private=True) as file, zipfile.ZipFile(file, "w") as archive:
+        names: dict[int, str] = {}
 
         def store(node: Any, place: str) -> Any:
             if isinstance(node, dict):
@@ -43,7 +44,12 @@ def write(path: Path, tree: Tree) -> None:
                 return [store(value, f"{place}{at}/") for at, value in enumerate(node)]
             if not isinstance(node, np.ndarray | bytes):
                 return node
-            name = place.rstrip("/") + (".onnx" if isinstance(node, bytes) else ".npy")
+            if id(node) in names:
+                # An encoder and an index may share one table.
+                return {"$member": names[id(node)]}
+            name = names[id(node)] = place.rstrip("/") + (
+                ".onnx" if isinstance(node, bytes) else ".npy"
+            )
             with archive.open(_aligned(name, file.tell()), "w", force_zip64=True) as member:
                 if isinstance(node, bytes):
                     member.write(node)

@@ -34,6 +34,10 @@ def plain(name: str) -> str:
     return re.sub(r"[\W_]+", "", name.casefold())
 
 
+def is_rating(name: str) -> bool:
+    return plain(name) in RATINGS.split()
+
+
 def candidates(role: str, columns: Sequence[str], given: str | None = None) -> list[str]:
     """The columns with the best claim to a role."""
     if given is not None:

@@ -2,7 +2,6 @@
 
 import csv
 import io
-import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
@@ -75,53 +74,74 @@ def _distinct(names: Sequence[str]) -> list[str]:
 
 
 def _parse_quickly(rows: bytes, header: Header) -> pl.DataFrame | None:
-    """Polars' reading, or None where it fails or may have filled in a short row."""
+    """Polars' reading, or None where it fails or may be wrong."""
     schema = dict.fromkeys(_distinct(header.names), pl.String)
     try:
         table = pl.read_csv(rows, has_header=False, separator=header.separator, schema=schema)
+        if b'"' not in rows and not table[:, -1].has_nulls():
+            return table
+        # Polars pads a short row and passes over a stray quote, both in silence.
+        lines = pl.read_csv(
+            rows, has_header=False, separator="\0", quote_char=None, schema={"line": pl.String}
+        )
+        cell = f'(?:"(?:[^"]|"")*"|[^"{header.separator}]*)'
+        well_formed = f"^{cell}(?:[{header.separator}]{cell}){{{table.width - 1}}}$"
+        return table if lines["line"].str.contains(well_formed).all() else None
     except pl.exceptions.PolarsError:
         return None
-    if f'{header.separator} "'.encode() in rows:
-        return None
-    if table[:, -1].has_nulls():
-        separator = header.separator
-        inside = table.select(pl.all().str.count_matches(separator, literal=True).sum()).row(0)
-        empty = table.select(pl.all_horizontal(pl.all().is_null()).sum()).item()
-        # Polars pads a short row in silence, so count the separators. Blank lines have none.
-        if rows.count(separator.encode()) - sum(inside) != (table.height - empty) * (
-            table.width - 1
-        ):
-            return None
-        if empty and re.search(b"(?m)^[%b]+$" % separator.encode(), rows):
-            return None
-    return table
 
 
 def _parse_carefully(rows: bytes, header: Header, source: str) -> pl.DataFrame:
     """The standard library's reading: slower, but it knows each row's line and length."""
     schema = dict.fromkeys(_distinct(header.names), pl.String)
-    checked = _checked_rows(rows, header, source)
-    batches = iter(lambda: list(islice(checked, 100_000)), [])
-    parts = [pl.DataFrame(batch, schema, orient="row") for batch in batches]
-    return pl.concat([pl.DataFrame(schema=schema), *parts])
+
+    def table(quoted: bool) -> pl.DataFrame:
+        checked = _checked_rows(rows, header, source, quoted)
+        batches = iter(lambda: list(islice(checked, 100_000)), [])
+        parts = [pl.DataFrame(batch, schema, orient="row") for batch in batches]
+        return pl.concat([pl.DataFrame(schema=schema), *parts])
+
+    try:
+        return table(quoted=True)
+    except _StrayQuoteError:
+        # Many programs write tab-separated text with no quoting at all.
+        if header.separator != "\t":
+            raise
+        return table(quoted=False)
 
 
-def _checked_rows(rows: bytes, header: Header, source: str) -> Iterator[list[str | None]]:
-    lines = io.TextIOWrapper(io.BytesIO(rows), "utf-8", newline="")
-    reader = csv.reader(lines, delimiter=header.separator, skipinitialspace=True, strict=True)
+class _StrayQuoteError(InputError):
+    pass
+
+
+def _checked_rows(
+    rows: bytes, header: Header, source: str, quoted: bool
+) -> Iterator[list[str | None]]:
+    reader = csv.reader(
+        io.TextIOWrapper(io.BytesIO(rows), "utf-8", newline=""),
+        delimiter=header.separator,
+        quoting=csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE,
+        skipinitialspace=True,
+        strict=True,
+    )
     width, line = len(header.names), header.line + 1
     named = max(at + 1 for at, name in enumerate(header.names) if name)
     try:
         for row in reader:
+            text = header.separator.join(row)
+            if "\n" in text and all(
+                part.count(header.separator) >= named - 1 for part in text.split("\n") if part
+            ):
+                raise csv.Error("it takes in the rows below")
             filled = max((at + 1 for at, cell in enumerate(row) if cell.strip()), default=0)
             if filled > width or (filled and len(row) < named):
                 raise InputError(
                     f"Line {line} of {source} has {len(row)} fields and the header has {width}: "
-                    f"{header.separator.join(row)[:80]!r}. Mend or remove that line."
+                    f"{text[:80]!r}. Mend or remove that line."
                 )
             yield [cell or None for cell in row[:width]] + [None] * (width - len(row))
             line = header.line + reader.line_num + 1
     except csv.Error as error:
-        raise InputError(
+        raise _StrayQuoteError(
             f"Line {line} of {source} has a stray or unclosed quote ({error}). Mend that line."
         ) from error

@@ -1,5 +1,6 @@
 """A source's rows to events. Every row is kept, or counted under the reason it was not."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, get_args
@@ -41,9 +42,21 @@ def read(
     Columns with usual names are found; name the others, or pass "none" to leave one out.
     `like` takes an earlier log's choices, such as a model's, in place of guessing again.
     """
+    names = [None if name is None else str(name) for name in (user, item, time, position, value)]
+    if min_value is not None and not math.isfinite(min_value := float(min_value)):
+        raise InputError(f"--min-value must be a finite number, not {min_value}.")
+    given = Choices(
+        **dict(zip(ROLES, names, strict=True)),  # type: ignore[arg-type]
+        min_value=min_value,
+        time_format=time_format,
+        encoding=encoding,
+        ordered=bool(ordered),
+        timeless=time == NO_COLUMN,
+    )
     if isinstance(source, Interactions):
+        if given != Choices():
+            raise InputError("This log has been read already. Give the options with its source.")
         return source
-    given = Choices(user, item, time, position, value, min_value, time_format, encoding, ordered)
 
     def recognise(names: Sequence[str]) -> int:
         known = _reuse(given, like, names)
@@ -62,18 +75,25 @@ def _reuse(given: Choices, like: Choices | None, names: Sequence[str]) -> Choice
         for role in ROLES
         if (name := getattr(like, role)) and columns.candidates(role, names, name)
     }
-    same_layout = all(role in shared for role in REQUIRED)
-    # In a file of the same layout, a column that was left out before stays out.
-    roles = dict.fromkeys(ROLES, NO_COLUMN if same_layout else None) | shared
-    roles |= {role: name for role in ROLES if (name := getattr(given, role))}
+    unused = {"time": like.timeless, "value": like.value is None}
+    roles = {
+        role: getattr(given, role) or shared.get(role) or (NO_COLUMN if unused.get(role) else None)
+        for role in ROLES
+    }
+    if given.min_value is not None and not given.value and like.value is None:
+        roles["value"] = None
     min_value = given.min_value
-    if min_value is None and "value" in shared and roles["value"] == like.value:
-        min_value = like.min_value
+    if min_value is None and like.value and roles["value"] != NO_COLUMN:
+        # The limit belongs to its column, or to ratings under another name.
+        found = columns.candidates("value", names, roles["value"])
+        kinds = {columns.is_rating(name) or columns.plain(name) for name in (like.value, *found)}
+        min_value = like.min_value if found and len(kinds) == 1 else None
+    stored_format = like.time_format if "time" in shared and like.time_format != "iso" else None
     return replace(
         like,
         **roles,  # type: ignore[arg-type]
         min_value=min_value,
-        time_format=given.time_format or (like.time_format if "time" in shared else None),
+        time_format=given.time_format or stored_format,
         ordered=given.ordered or like.ordered,
     )
 
@@ -100,13 +120,9 @@ def _events(source: Source, choices: Choices) -> Interactions:
         raise InputError(
             f"--min-value needs a column of values in {source.name}: give --value-col."
         )
-    # Files joined end to end repeat their header.
-    is_header = pl.all_horizontal(pl.col(named[r]).cast(pl.String) == named[r] for r in REQUIRED)
     rows = source.table.height
-    table = source.table.select(ROW, *named.values())
-    if all(table[named[role]].dtype == pl.String for role in REQUIRED):
-        table = table.remove(is_header)
-    source = replace(source, table=table)
+    source = _without_headers(source, named)
+    table = source.table
     if not table.height:
         raise InputError(f"{source.name} has no rows below its header.")
     named = {r: c for r, c in named.items() if r in REQUIRED or table[c].count()}
@@ -162,11 +178,32 @@ def _events(source: Source, choices: Choices) -> Interactions:
     return replace(log, left_out=sieve.left_out)
 
 
+def _without_headers(source: Source, named: dict[str, str]) -> Source:
+    """The columns in use, less the headers that files joined end to end repeat."""
+    table = source.table.select(ROW, *named.values())
+    user, item = (named[role] for role in REQUIRED)
+    if table[user].dtype != pl.String or table[item].dtype != pl.String:
+        return replace(source, table=table)
+    names = [name.strip() for name in source.columns]
+    is_header = pl.all_horizontal(pl.col(user, item).str.strip_chars().is_in(names)).fill_null(
+        False
+    )
+    for found_user, found_item in table.filter(is_header).select(user, item).unique().rows():
+        if (found_user.strip(), found_item.strip()) != (user, item):
+            raise source.fault(
+                user,
+                found_user.strip(),
+                "starts a second header, with its columns in another order.",
+            )
+    return replace(source, table=table.remove(is_header))
+
+
 def _in_order(events: pl.DataFrame, ordered: bool) -> pl.DataFrame:
     """By user, then time and position. Ties go by item, so the order of rows changes nothing."""
     keys = [column for column in events.columns if column != "item"]
-    events = events.sort(keys, maintain_order=True) if ordered else events.sort(*keys, "item")
     if keys == ["user"]:
-        # With no time to tell a duplicate from a second purchase, both rows stay.
-        return events
+        # With no time to tell a duplicate from a second purchase, both rows stay. So does their
+        # order, which a session model takes for that of the events.
+        return events.sort(keys, maintain_order=True)
+    events = events.sort(keys, maintain_order=True) if ordered else events.sort(*keys, "item")
     return events.filter(pl.any_horizontal(pl.all().ne_missing(pl.all().shift())))

@@ -2,7 +2,7 @@
 
 import polars as pl
 
-from matchstage.data.reading.columns import RATINGS, plain
+from matchstage.data.reading.columns import is_rating
 from matchstage.data.reading.ids import MISSING
 from matchstage.data.reading.sources import Source
 from matchstage.errors import InputError
@@ -61,7 +61,7 @@ def liked(source: Source, column: str, least: float | None) -> tuple[pl.Series, 
     With no `least`, a rating must be high on its scale and anything else must be above zero.
     """
     values, *rivals = read_numbers(source, column, "--value-col")
-    if least is None and plain(column) in RATINGS.split():
+    if least is None and is_rating(column):
         # A stray 45 among marks out of 5 must not change the scale.
         highest = values.quantile(0.99, "higher") or 0
         scale = next((top for top in RATING_SCALES if highest <= top), None)

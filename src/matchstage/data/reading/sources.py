@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import polars as pl
 
 from matchstage.data.reading import delimited
@@ -62,7 +63,12 @@ def _from_memory(source: Any) -> pl.DataFrame:
             raise InputError("The table has two columns of one name. Rename or drop one.")
         return pl.DataFrame([_from_pandas(column) for _, column in source.items()])
     if hasattr(source, "__arrow_c_stream__") or isinstance(source, dict):
-        return pl.DataFrame(source, strict=False)
+        try:
+            return pl.DataFrame(source, strict=False)
+        except (pl.exceptions.PolarsError, TypeError, ValueError) as error:
+            raise InputError(
+                f"Cannot read this {type(source).__name__} as a table: {error}"
+            ) from error
     raise InputError(
         f"Cannot read a {type(source).__name__} as a table. Give a file's path, "
         "a pandas, Polars or Arrow table, or a SciPy sparse matrix of users by items."
@@ -72,9 +78,12 @@ def _from_memory(source: Any) -> pl.DataFrame:
 def _from_pandas(column: Any) -> pl.Series:
     """Through NumPy, since Polars' own conversion needs PyArrow and refuses mixed columns."""
     name = str(column.name)
-    if column.dtype.kind == "M":
+    if column.dtype.kind == "M" and not str(column.dtype).startswith("date32"):
         naive = column.dt.tz_convert(None) if column.dt.tz else column
         return pl.Series(name, naive.to_numpy("datetime64[us]"))
+    if len(column) and isinstance(column.iloc[0], list | tuple | set | np.ndarray):
+        # Refused if it is used, as a nested column of any other table is.
+        return pl.Series(name, [None] * len(column), pl.List(pl.String))
     if column.dtype.kind in "biuf" and not column.hasnans:
         return pl.Series(name, column.to_numpy())
     if column.dtype.kind == "f":

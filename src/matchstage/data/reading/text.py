@@ -1,6 +1,7 @@
 """A file's text, whatever its compression, encoding and line ends."""
 
 import gzip
+import logging
 import sys
 import zlib
 from pathlib import Path
@@ -10,6 +11,7 @@ import ftfy
 from matchstage.errors import InputError
 
 STANDARD_INPUT = Path("-")
+notes = logging.getLogger(__name__)
 
 
 def read_bytes(path: Path) -> bytes:
@@ -25,12 +27,18 @@ def read_bytes(path: Path) -> bytes:
 def as_utf8(data: bytes, source: str, encoding: str | None) -> bytes:
     """The same text in UTF-8, with no byte-order mark and with a line feed at each line's end."""
     try:
-        text = data.decode(encoding) if encoding else ftfy.guess_bytes(data)[0]
-        data = text.removeprefix("\ufeff").encode()
+        text, guess = (data.decode(encoding), None) if encoding else ftfy.guess_bytes(data)
+        # Files joined end to end have a mark at the start of each.
+        data = text.replace("\ufeff", "").encode()
     except (LookupError, UnicodeError) as error:
         raise InputError(f"Cannot decode {source}: {error}. Name its --encoding.") from error
     if b"\0" in data:
         raise InputError(
-            f"{source} is not text or Parquet. Save it as CSV, or name its --encoding (utf-16-le?)."
+            f"{source} is not text. Save it as CSV, or name its --encoding (utf-16-le?)."
+        )
+    if guess and not guess.startswith("utf"):
+        notes.warning(
+            f"{source} is not valid UTF-8, so it was read as {guess.removeprefix('sloppy-')}. "
+            "If that is wrong, mend it or name its --encoding."
         )
     return data.replace(b"\r\n", b"\n").replace(b"\r", b"\n")

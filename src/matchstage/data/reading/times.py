@@ -1,5 +1,6 @@
 """A column of times as microseconds since 1970, UTC. Times with no zone count as UTC."""
 
+import numpy as np
 import polars as pl
 
 from matchstage.data.reading.numbers import readings, tidy
@@ -16,12 +17,14 @@ DATES = {
     "iso": CLEAR_DATES,
     "day-first": [*(f"%d{s}%m{s}%{y}" for s in "/-." for y in "Yy"), *CLEAR_DATES],
     "month-first": [*(f"%m{s}%d{s}%{y}" for s in "/-" for y in "Yy"), *CLEAR_DATES],
-    "year-first": ["%y-%m-%d", *CLEAR_DATES],
+    "year-first": [*(f"%y{s}%m{s}%d" for s in "/-."), *CLEAR_DATES],
 }
 CLOCKS = [
     " %H:%M:%S%.f", "T%H:%M:%S%.f", "", " %H:%M", "T%H:%M", " %I:%M:%S%.f %p", " %I:%M %p",
-    " %H:%M:%S%.f%#z", "T%H:%M:%S%.f%#z", " %H:%M%#z", "T%H:%M%#z", "%H%M%S", "T%H%M%S%#z",
+    " %H:%M:%S%.f%#z", "T%H:%M:%S%.f%#z", " %H:%M%#z", "T%H:%M%#z", "%H%M%S", "%H%M",
+    "T%H%M%S%#z",
 ]  # fmt: skip
+DECADE = 3_653 * 86_400e6
 YEAR_1000 = -30_610_224_000_000_000
 """Anything earlier is a two-digit year that %Y took for a whole one."""
 
@@ -31,8 +34,11 @@ def read_times(source: Source, column: str, form: str | None) -> tuple[pl.Series
     cells = source.table[column]
     if cells.dtype in (pl.Datetime, pl.Date):
         return cells.dt.epoch("us"), form
-    if cells.dtype.is_nested():
-        raise InputError(f"The column {column} of {source.name} holds {cells.dtype}, not times.")
+    if cells.dtype.is_nested() or cells.dtype.is_temporal():
+        raise InputError(
+            f"The column {column} of {source.name} holds {cells.dtype}, not times. "
+            "Choose another with --time-col, or none."
+        )
     if form and "%" not in form and form not in (*DATES, *MICROSECONDS):
         raise InputError(
             f"{form!r} is not a time format. Use one of {', '.join([*DATES, *MICROSECONDS])}, "
@@ -55,7 +61,7 @@ def read_times(source: Source, column: str, form: str | None) -> tuple[pl.Series
 
 
 def _are_compact_dates(text: pl.Series) -> bool:
-    return text.str.contains(r"^(19|20)\d\d(0[1-9]|1[0-2])[0-3]\d(\d{6})?$").all()
+    return text.str.contains(r"^(19|20)\d\d(0[1-9]|1[0-2])[0-3]\d(\d{4}|\d{6})?$").all()
 
 
 def _unit(numbers: pl.Series) -> str:
@@ -74,7 +80,6 @@ def _read_dates(
     else:
         plain = spellings.str.replace_all(r"[,\s]+", " ").str.replace(r" ?(UTC|GMT)$", "")
         tried = {}
-        # "iso" says nothing about day and month, so a later file may still settle that.
         for order in [form] if form in DATES and form != "iso" else DATES:
             tried[order] = _parse_mixed(plain, DATES[order])
             if order == "iso" and not tried[order].has_nulls():
@@ -88,7 +93,13 @@ def _read_dates(
             "is not a time like the others. Mend it, give --time-format, "
             "or leave the column out with --time-col none.",
         )
-    (form, times), *others = whole.items()
+    # Taking days for two-digit years scatters a log over decades.
+    spans = {
+        order: float(np.ptp(times.to_numpy())) if len(times) else 0
+        for order, times in whole.items()
+    }
+    longest = max(DECADE, 3 * min(spans.values()))
+    (form, times), *others = (entry for entry in whole.items() if spans[entry[0]] <= longest)
     for other, rival in others:
         if (differ := times != rival).any():
             raise source.fault(

@@ -14,7 +14,8 @@ from matchstage.models.autoencoders.priors import composite_kl, standard_kl
 from matchstage.models.autoencoders.settings import Autoencoder, RecVAE
 from matchstage.models.autoencoders.tables import Tables
 from matchstage.models.training.hardware import Hardware
-from matchstage.models.training.softmax import Candidates, Softmax, TableGradient, Targets
+from matchstage.models.training.scratch import Scratch
+from matchstage.models.training.softmax import Candidates, Softmax, Targets
 from matchstage.models.training.sparse import Sparse
 
 
@@ -52,7 +53,8 @@ class Gradients(NamedTuple):
     inputs: tuple[Tensor, Tensor] | None
     """The touched rows, and their gradients."""
     decoder: list[Tensor]
-    outputs: TableGradient | None
+    outputs: tuple[Tensor | None, Tensor, Tensor] | None
+    """The candidates' rows (None for all), and the gradients of their vectors and their bias."""
 
 
 def encoder_input(sets: Histories, kept: Mask, dropout: float) -> Sparse:
@@ -71,7 +73,7 @@ class Objective:
             tables,
             hardware,
         )
-        self._softmax = Softmax(tables.outputs, tables.bias, hardware)
+        self._softmax, self._scratch = Softmax(hardware), Scratch(hardware.device)
 
     def gradients(self, batch: Batch, phase: Phase) -> Gradients:
         tensor, network = self.hardware.tensor, self.network
@@ -91,7 +93,21 @@ class Objective:
         with self.hardware.autocast():
             queries = network.decoder(code).float()
 
-        loss = self._softmax.loss(queries, self._targets(batch, phase), batch.candidates)
+        vectors, bias, rows, count, log_chances = (
+            self.tables.outputs,
+            self.tables.bias,
+            None,
+            None,
+            None,
+        )
+        if batch.candidates is not None:
+            items, count, log_chances, _ = batch.candidates
+            space = self._scratch("candidates", len(items), vectors.shape[1])
+            vectors = torch.index_select(vectors, 0, tensor(items), out=space)
+            bias, rows = bias.index_select(0, tensor(items)), tensor(items[:count])
+        loss = self._softmax.loss(
+            queries, vectors, bias[:, 0], self._targets(batch, phase), log_chances
+        )
         # Autograd takes over from the softmax through a term with the same gradient.
         rest = (queries * self._softmax.query_gradient()).sum() if queries.requires_grad else None
         if phase.encoder and log_variance is not None:
@@ -102,11 +118,13 @@ class Objective:
         decoder = list(network.decoder.parameters()) if phase.decoder else []
         found = [] if rest is None else list(torch.autograd.grad(rest, [*encoder, *decoder]))
         encoder, decoder = found[: len(encoder)], found[len(encoder) :]
-        for_inputs = None
+        for_inputs = for_outputs = None
         if phase.encoder:
             touched, by_item = inputs.transposed()
             for_inputs = (tensor(touched), by_item @ encoder.pop())
-        for_outputs = self._softmax.table_gradient() if phase.decoder else None
+        if phase.decoder:
+            for_vectors, for_bias = self._softmax.item_gradients()
+            for_outputs = (rows, for_vectors[:count], for_bias[:count])
         return Gradients(loss, encoder, for_inputs, decoder, for_outputs)
 
     def _kl(self, batch: Batch, mean: Tensor, log_variance: Tensor, code: Tensor) -> Tensor:
@@ -118,4 +136,5 @@ class Objective:
         users = batch.sets.owners
         shown = batch.kept.astype(np.float32) * bool(phase.dropout)
         weights = batch.weights[users] * (1 + (self.settings.kept_weight - 1) * shown)
-        return Targets(users, batch.sets.items, weights, -self.settings.kept_discount * shown)
+        columns = batch.sets.items if batch.candidates is None else batch.candidates.places
+        return Targets(users, columns, weights, -self.settings.kept_discount * shown)

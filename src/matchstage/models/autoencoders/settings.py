@@ -10,7 +10,7 @@ from matchstage.data.splits import hold_out_users
 from matchstage.errors import InputError
 from matchstage.evaluation.cases import Cases
 from matchstage.models.base import Job
-from matchstage.models.training.settings import Neural, Share
+from matchstage.models.training.settings import Negatives, Neural, Share
 
 if TYPE_CHECKING:
     from matchstage.models.training.hardware import Hardware
@@ -33,6 +33,10 @@ AS_PUBLISHED: dict[str, Any] = {
 
 
 class Autoencoder(Neural):
+    needs: ClassVar[dict[str, tuple[str, Any]]] = dict.fromkeys(
+        ["input_rate", "output_rate"], ("table_optimizer", "adagrad")
+    )
+
     hidden: PositiveInt = 256
     """The width of the hidden layers."""
     latent: PositiveInt = 256
@@ -61,7 +65,7 @@ class Autoencoder(Neural):
     """A user's loss is divided by the history's length to this power: at 1 all count alike."""
     full_softmax_items: PositiveInt = 8_192
     """Above this many items the softmax is sampled."""
-    negatives: PositiveInt = 2_048
+    negatives: Negatives = 2_048
     """Drawn for each step of a sampled softmax, beside the batch's own items."""
 
     def histories(self, job: Job) -> Histories:
@@ -128,6 +132,14 @@ class RecVAE(Variational):
         "layers": 5,
         "alternating": True,
         "beta_cycles": 42.0,
+    }
+
+    needs: ClassVar[dict[str, tuple[str, Any]]] = Autoencoder.needs | {
+        "layers": ("dense_encoder", True),
+        "prior_weights": ("composite_prior", True),
+        "gamma": ("beta_rescaling", True),
+        **dict.fromkeys(["beta", "beta_cycles"], ("beta_rescaling", False)),
+        **dict.fromkeys(["encoder_passes", "clean_decoder"], ("alternating", True)),
     }
 
     dense_encoder: bool = True

@@ -15,12 +15,13 @@ from matchstage.machine import require_memory
 from matchstage.models.autoencoders.network import Network
 from matchstage.models.autoencoders.objective import Batch, Objective, Phase, encoder_input
 from matchstage.models.autoencoders.settings import Autoencoder, RecVAE, Variational
-from matchstage.models.autoencoders.tables import Tables, fold_in, random_tables, spectral_tables
+from matchstage.models.autoencoders.tables import Tables, random_tables, spectral_tables
 from matchstage.models.training.export import array, exported, live
 from matchstage.models.training.hardware import Hardware
 from matchstage.models.training.loop import Step
 from matchstage.models.training.optimizers import Adam, RowAdagrad, TableAdam, TableOptimizer
 from matchstage.models.training.softmax import Sampler
+from matchstage.models.training.spectral import fold_in
 from matchstage.recommender.ranker import Channel
 
 NEGATIVE_POWER = 0.5
@@ -141,8 +142,7 @@ class AutoencoderTrainer:
         """Begin on these users: the training part, and later all of them."""
         counts = np.bincount(sets.items, minlength=len(self.tables.bias))
         if self._sets is not None and self.settings.start == "spectral":
-            counts_before = np.bincount(self._sets.items, minlength=len(counts))
-            fold_in(self.tables, sets, (counts > 0) & (counts_before == 0))
+            fold_in([self.tables.inputs, self.tables.outputs], self._sets, sets)
         self._sets, self._old = sets, None
         self._sampler = Sampler(counts, self.settings.negatives, NEGATIVE_POWER)
         self._mean_weight = np.average(

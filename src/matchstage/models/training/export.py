@@ -17,34 +17,33 @@ OPSET = 17
 
 def live(module: nn.Module, hardware: Hardware) -> Network:
     @torch.no_grad()
-    def forward(*inputs: np.ndarray) -> Floats:
-        return array(module(*map(hardware.tensor, inputs)))
+    def forward(inputs: Floats) -> Floats:
+        return array(module(hardware.tensor(inputs)))
 
     return forward
 
 
-def exported(module: nn.Module, *example: Tensor) -> bytes:
-    """The module's graph for any batch size, checked against it on the whole example."""
-    module, graph = copy.deepcopy(module).cpu().eval(), io.BytesIO()
-    example = tuple(part.cpu() for part in example)
-    names = [f"input{at}" for at in range(len(example))]
+def exported(module: nn.Module, example: Tensor, free_axes: int = 1) -> bytes:
+    """The module's graph for any size of its first axes, checked on sizes it was not traced at."""
+    module, example, graph = copy.deepcopy(module).cpu().eval(), example.cpu(), io.BytesIO()
     with warnings.catch_warnings():
-        # The newer exporter takes seconds, and needs another package.
+        # The newer exporter takes seconds, and fixes a GRU's length to the example's.
         warnings.simplefilter("ignore")
         torch.onnx.export(
             module,
-            tuple(part[:1] for part in example),
+            (example[(slice(2),) * free_axes],),
             graph,  # type: ignore[arg-type]
             dynamo=False,
             opset_version=OPSET,
-            input_names=names,
+            input_names=["input"],
             output_names=["output"],
-            dynamic_axes={name: {0: "batch"} for name in [*names, "output"]},
+            dynamic_axes={"input": list(range(free_axes)), "output": [0]},
         )
-    expected = array(module(*example))
-    gap = np.abs(run(graph.getvalue(), *map(array, example)) - expected).max()
-    if not gap <= 1e-3 * max(np.abs(expected).max(), 1):
-        raise RuntimeError(f"The exported network differs from the trained one by {gap}.")
+    for sample in (example, example[(slice(1),) * free_axes]):
+        expected = array(module(sample))
+        gap = np.abs(run(graph.getvalue(), array(sample)) - expected).max()
+        if not gap <= 1e-3 * max(np.abs(expected).max(), 1):
+            raise RuntimeError(f"The exported network differs from the trained one by {gap}.")
     return graph.getvalue()
 
 

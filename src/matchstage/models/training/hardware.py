@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cache
 
 import numpy as np
 import torch
@@ -12,6 +14,9 @@ from torch import Tensor
 
 from matchstage.errors import InputError
 from matchstage.machine import thread_count
+
+SMALL_RESULT = 2**21
+_TORCH_STATE = threading.RLock()
 
 
 @dataclass(frozen=True)
@@ -36,20 +41,63 @@ class Hardware:
     def tensor(self, array: np.ndarray) -> Tensor:
         return torch.from_numpy(array).to(self.device)
 
+    def product(
+        self, left: Tensor, right: Tensor, out: Tensor, bias: Tensor | None = None
+    ) -> Tensor:
+        """left @ right + bias, into `out`, for large matrices. It has no gradient."""
+        if not (self.dtype == torch.float32 and self.device.type == "cpu" and _is_amd()):
+            return (
+                torch.mm(left, right, out=out)
+                if bias is None
+                else torch.addmm(bias, left, right, out=out)
+            )
+        if not left.is_contiguous():
+            return out.copy_(_onednn_product(right.T.contiguous(), left, None).T)
+        # It cannot write in place, and small results come from memory that is already mapped.
+        step = max(SMALL_RESULT // out.shape[1], 128)
+        for first in range(0, len(out), step):
+            out[first : first + step] = _onednn_product(left[first : first + step], right.T, bias)
+        return out
+
     def autocast(self) -> torch.autocast:
         return torch.autocast(self.device.type, torch.bfloat16, self.dtype == torch.bfloat16)
 
     @contextmanager
     def seeded(self, seed: int) -> Iterator[None]:
-        """Our seed and thread count inside the block, and the caller's again after it."""
-        before = torch.get_num_threads()
-        with torch.random.fork_rng([self.device] if self.device.type == "cuda" else []):
+        """Torch as training needs it inside the block, and as the caller had it afterwards.
+
+        That state is the whole process's, so fits on different threads take turns.
+        """
+        devices = [self.device] if self.device.type == "cuda" else []
+        with (
+            _TORCH_STATE,
+            torch.random.fork_rng(devices),
+            torch.inference_mode(False),
+            torch.enable_grad(),
+        ):
+            threads, dtype = torch.get_num_threads(), torch.get_default_dtype()
             torch.manual_seed(seed)
             torch.set_num_threads(thread_count())
+            torch.set_default_dtype(torch.float32)
             try:
                 yield
             finally:
-                torch.set_num_threads(before)
+                torch.set_num_threads(threads)
+                torch.set_default_dtype(dtype)
+
+
+@cache
+def _is_amd() -> bool:
+    """Torch's fp32 products come from MKL, which runs at half of oneDNN's speed on these."""
+    amd = str(torch.cpu.get_capabilities().get("cpu_name")).startswith("AMD")
+    return amd and hasattr(torch.ops.mkldnn, "_linear_pointwise")
+
+
+def _onednn_product(left: Tensor, right_transposed: Tensor, bias: Tensor | None) -> Tensor:
+    product: Tensor = torch.ops.mkldnn._linear_pointwise(
+        left, right_transposed, bias, "none", [], ""
+    )
+    return product
 
 
 def has_bf16(device: torch.device) -> bool:

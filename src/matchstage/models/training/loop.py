@@ -64,7 +64,8 @@ def train(settings: Neural, job: Job) -> Fitted:
     cases, drop_seen = job.validation, job.drop_seen
     if cases is None and (count := settings.rows_to_hold_out(everything)):
         histories, cases = settings.hold_out(everything, count, rng)
-        drop_seen = True
+        # A set's targets are never in its history, where a session's may be.
+        drop_seen = drop_seen or not settings.sequential
 
     with hardware.seeded(job.seed):
         run = Run(settings, settings.trainer(histories, items, hardware, rng))

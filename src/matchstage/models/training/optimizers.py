@@ -1,4 +1,4 @@
-"""Adam for dense weights, and two ways to update an item table from the rows that a batch touched.
+"""Adam for dense weights, and ways to update an item table from the rows that a batch touched.
 
 `pace` scales the rate, so that one schedule drives them all.
 """
@@ -13,23 +13,34 @@ from torch.optim.adam import adam
 from matchstage.models.training.scratch import Scratch
 
 
-class Adam:
+@torch.no_grad()
+def _adam(
+    weights: list[Tensor],
+    gradients: Sequence[Tensor],
+    means: list[Tensor],
+    squares: list[Tensor],
+    steps: list[Tensor],
+    rate: float,
+    weight_decay: float,
+) -> None:
     """Torch's fused kernel. Its Optimizer class would add a second of imports to every fit."""
+    adam(
+        weights, [gradient.contiguous() for gradient in gradients], means, squares, [], steps,
+        fused=True, amsgrad=False, maximize=False, beta1=0.9, beta2=0.999, eps=1e-8,
+        lr=rate, weight_decay=weight_decay,
+    )  # fmt: skip
 
+
+class Adam:
     def __init__(self, weights: Iterable[Tensor], rate: float, weight_decay: float = 0.0) -> None:
         self.weights, self._rate, self._weight_decay = list(weights), rate, weight_decay
         self._means = [torch.zeros_like(weight) for weight in self.weights]
         self._squares = [torch.zeros_like(weight) for weight in self.weights]
         self._steps = [weight.new_zeros(()) for weight in self.weights]
 
-    @torch.no_grad()
     def step(self, gradients: Sequence[Tensor], pace: float) -> None:
-        gradients = [gradient.contiguous() for gradient in gradients]
-        adam(
-            self.weights, list(gradients), self._means, self._squares, [], self._steps,
-            fused=True, amsgrad=False, maximize=False, beta1=0.9, beta2=0.999, eps=1e-8,
-            lr=self._rate * pace, weight_decay=self._weight_decay,
-        )  # fmt: skip
+        state = (self._means, self._squares, self._steps)
+        _adam(self.weights, gradients, *state, self._rate * pace, self._weight_decay)
 
 
 class TableOptimizer(Protocol):
@@ -51,6 +62,21 @@ class TableAdam:
             return
         self._adam.step([self._gradient.index_copy_(0, rows, gradient.float())], pace)
         self._gradient.index_fill_(0, rows, 0)
+
+
+class RowAdam:
+    """Lazy Adam: only the touched rows move, and only their moments age."""
+
+    def __init__(self, table: Tensor, rate: float) -> None:
+        self._state, self._rate = [table, torch.zeros_like(table), torch.zeros_like(table)], rate
+        self._steps = table.new_zeros(())
+
+    def step(self, rows: Tensor | None, gradient: Tensor, pace: float) -> None:
+        assert rows is not None
+        parts = [whole.index_select(0, rows) for whole in self._state]
+        _adam([parts[0]], [gradient], [parts[1]], [parts[2]], [self._steps], self._rate * pace, 0)
+        for whole, part in zip(self._state, parts, strict=True):
+            whole.index_copy_(0, rows, part)
 
 
 class RowAdagrad:

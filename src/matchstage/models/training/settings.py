@@ -5,7 +5,7 @@ from importlib.util import find_spec
 from typing import TYPE_CHECKING, Annotated, Literal
 
 import numpy as np
-from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
+from pydantic import Field, PositiveFloat, PositiveInt
 
 from matchstage.data.histories import Histories
 from matchstage.errors import InputError
@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from matchstage.models.training.loop import Trainer
 
 Share = Annotated[float, Field(ge=0, lt=1)]
+Negatives = Annotated[int, Field(ge=0, le=2**20)]
 HELD_OUT_SHARE = 0.1
 HELD_OUT_USERS = range(20, 1_001)
 """Fewer cannot tell one cycle from the next, and more add only time."""
@@ -27,7 +28,7 @@ class Neural(Model):
     """The most cycles before the finish. Validation follows each."""
     patience: PositiveInt | None = 3
     """Stop after this many cycles with no real gain. None runs every cycle and keeps the best."""
-    finish: NonNegativeFloat = 0.5
+    finish: Annotated[float, Field(ge=0, le=100)] = 0.5
     """From the best cycle, go on for this share of the cycles run, on all the rows, while the rates
     fall to zero. Users held out for validation get one such cycle even at 0."""
     learning_rate: PositiveFloat = 3e-3

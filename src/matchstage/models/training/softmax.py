@@ -16,9 +16,10 @@ CANDIDATE_STEP = 256
 
 class Candidates(NamedTuple):
     items: Ints
-    """Distinct."""
+    """`count` distinct items, and then padding."""
+    count: int
     log_chances: Floats
-    """Of each being among them."""
+    """Of each being among them. Infinite for the padding, which then counts for nothing."""
     places: Ints
     """Of each target in `items`."""
 
@@ -43,24 +44,21 @@ class Sampler:
         items, places = np.unique(np.concatenate([targets, drawn]), return_inverse=True)
         expected = self._expected_draws[items] + len(targets) * self._shares[items]
         log_chances = np.log(-np.expm1(-expected)).astype(np.float32)
-        return Candidates(items, log_chances, places[: len(targets)])
+        padding = (0, -len(items) % CANDIDATE_STEP)
+        log_chances = np.pad(log_chances, padding, constant_values=np.inf)
+        return Candidates(
+            np.pad(items.astype(np.int64), padding), len(items), log_chances, places[: len(targets)]
+        )
 
 
 class Targets(NamedTuple):
-    """Distinct (query, item) pairs."""
+    """Distinct cells of the logits."""
 
     queries: Ints
-    items: Ints
+    columns: Ints
     weights: Floats
     shifts: Floats
-    """Added to these pairs' logits."""
-
-
-class TableGradient(NamedTuple):
-    rows: Tensor | None
-    """Distinct. None is every row."""
-    vectors: Tensor
-    bias: Tensor
+    """Added to them."""
 
 
 class Softmax:
@@ -69,23 +67,30 @@ class Softmax:
     The logits' gradient is n·p - x in closed form. It is built in their place, as p - x/n.
     """
 
-    def __init__(self, vectors: Tensor, bias: Tensor, hardware: Hardware) -> None:
-        """The item table, (items, n), and its bias, (items, 1), which are read at every step."""
-        self._table, self._bias, self._hardware = vectors, bias, hardware
-        self._scratch = Scratch(hardware.device)
+    def __init__(self, hardware: Hardware) -> None:
+        self._hardware, self._scratch = hardware, Scratch(hardware.device)
 
     @torch.no_grad()
-    def loss(self, queries: Tensor, targets: Targets, candidates: Candidates | None) -> Tensor:
-        """The gradients below are those of the latest call."""
+    def loss(
+        self,
+        queries: Tensor,
+        vectors: Tensor,
+        bias: Tensor,
+        targets: Targets,
+        log_chances: Floats | None,
+    ) -> Tensor:
+        """(batch, n), (candidates, n), (candidates,) -> (). The gradients are the latest call's."""
         tensor, dtype = self._hardware.tensor, self._hardware.dtype
-        columns, shifts = targets.items, targets.shifts
-        if candidates is not None:
-            columns = candidates.places
+        columns, shifts = targets.columns, targets.shifts
+        if log_chances is not None:
+            bias = bias - tensor(log_chances)
             # A query's own targets are candidates for certain, so they take no correction.
-            shifts = shifts + candidates.log_chances[columns]
-        self._vectors, bias = self._gather(candidates)
+            shifts = shifts + log_chances[columns]
+        if vectors.dtype != dtype:
+            vectors = self._scratch("rounded", *vectors.shape, dtype=dtype).copy_(vectors)
+        self._vectors = vectors
         logits = self._scratch("logits", len(queries), len(bias), dtype=dtype)
-        torch.addmm(bias.to(dtype), queries.to(dtype), self._vectors.T, out=logits)
+        self._hardware.product(queries.to(dtype), vectors.T, logits, bias.to(dtype).contiguous())
 
         flat, cells = logits.view(-1), tensor(targets.queries * len(bias) + columns)
         flat.index_copy_(0, cells, (flat.index_select(0, cells) + tensor(shifts)).to(dtype))
@@ -99,28 +104,13 @@ class Softmax:
 
     @torch.no_grad()
     def query_gradient(self) -> Tensor:
-        return (self._errors @ self._vectors) * self._totals
+        space = self._errors.new_empty(self._queries.shape)
+        return self._hardware.product(self._errors, self._vectors, space) * self._totals
 
     @torch.no_grad()
-    def table_gradient(self) -> TableGradient:
-        dtype, count = self._hardware.dtype, None if self._rows is None else len(self._rows)
+    def item_gradients(self) -> tuple[Tensor, Tensor]:
+        """Of the vectors, and of the bias as a column."""
+        dtype = self._hardware.dtype
         vectors = self._scratch("gradient", *self._vectors.shape, dtype=dtype)
-        torch.mm(self._errors.T, (self._queries * self._totals).to(dtype), out=vectors)
-        bias = (self._totals.T.to(dtype) @ self._errors).T
-        return TableGradient(self._rows, vectors[:count], bias[:count])
-
-    def _gather(self, candidates: Candidates | None) -> tuple[Tensor, Tensor]:
-        """The candidates' vectors in the products' precision, and their corrected bias."""
-        tensor, vectors, bias = self._hardware.tensor, self._table, self._bias[:, 0]
-        self._rows = None
-        if candidates is not None:
-            padding = (0, -len(candidates.items) % CANDIDATE_STEP)
-            rows = tensor(np.pad(candidates.items, padding))
-            self._rows = rows[: len(candidates.items)]
-            space = self._scratch("gathered", len(rows), vectors.shape[1])
-            vectors = torch.index_select(vectors, 0, rows, out=space)
-            log_chances = np.pad(candidates.log_chances, padding, constant_values=np.inf)
-            bias = bias.index_select(0, rows) - tensor(log_chances)
-        if (dtype := self._hardware.dtype) != vectors.dtype:
-            vectors = self._scratch("rounded", *vectors.shape, dtype=dtype).copy_(vectors)
-        return vectors, bias
+        self._hardware.product(self._errors.T, (self._queries * self._totals).to(dtype), vectors)
+        return vectors, (self._totals.T.to(dtype) @ self._errors).T

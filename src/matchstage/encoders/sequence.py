@@ -1,0 +1,38 @@
+"""The session models' encoder: a history's latest items, in order, through a recurrent network."""
+
+from dataclasses import dataclass
+from typing import ClassVar
+
+import numpy as np
+
+from matchstage.arrays import Floats
+from matchstage.data.histories import Histories
+from matchstage.encoders.graph import Network, run
+from matchstage.index.base import Queries
+from matchstage.index.quadratic import symmetric
+
+
+@dataclass(frozen=True, eq=False)
+class SequenceEncoder:
+    kind: ClassVar[str] = "sequence"
+
+    table: Floats
+    """(items, input width)."""
+    network: Network
+    """(batch, length, input width) -> q, and after it the triangle of A if the query has one."""
+    window: int
+    """Events before the latest `window` are not read."""
+    dimension: int
+    """The width of q."""
+
+    def encode(self, histories: Histories) -> Queries:
+        lengths = np.minimum(histories.lengths, self.window)
+        # Histories of one length run together, so the network needs no padding and no mask.
+        groups = [np.flatnonzero(lengths == length) for length in np.unique(lengths)]
+        outputs = []
+        for rows in groups:
+            events = histories.offsets[rows + 1, None] + np.arange(-lengths[rows[0]], 0)
+            outputs.append(run(self.network, self.table[histories.items[events]]))
+        queries = np.concatenate(outputs)[np.argsort(np.concatenate(groups))]
+        linear, rest = queries[:, : self.dimension], queries[:, self.dimension :]
+        return Queries(linear, symmetric(rest) if rest.size else None)

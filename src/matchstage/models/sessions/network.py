@@ -1,0 +1,146 @@
+"""From a session's item vectors to its queries, and from a table's rows to item vectors."""
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from matchstage.index.quadratic import triangle
+from matchstage.models.sessions.settings import GRU4Rec, GRU4RecMatrix
+
+DEFAULT_HIDDEN = 128
+# With items of length 1, these keep the GRU's inputs and its part of the query at a useful size.
+INPUT_SPREAD = 0.5
+STATE_LENGTH = 2.0
+
+
+class Triangles(nn.Module):
+    """Symmetric matrices as their n(n+1)/2 distinct entries."""
+
+    left: Tensor
+    right: Tensor
+    doubled: Tensor
+    places: Tensor
+
+    def __init__(self, n: int) -> None:
+        super().__init__()
+        i, j, k = map(torch.from_numpy, triangle(n))
+        # Picking entries by a product with a 0/1 matrix differentiates far faster than indexing.
+        left, right = torch.eye(n)[:, i], torch.eye(n)[:, j]
+        buffers = {"left": left, "right": right, "doubled": right * k, "places": i * n + j}
+        for name, buffer in buffers.items():
+            self.register_buffer(name, buffer.contiguous(), persistent=False)
+
+    def outer(self, vectors: Tensor, *, doubled: bool = False) -> Tensor:
+        """yyᵀ, or with `doubled` the kᵢⱼ·yᵢyⱼ that score it: (..., n) -> (..., entries)."""
+        return (vectors @ self.left) * (vectors @ (self.doubled if doubled else self.right))
+
+    def outer_sum(self, factors: Tensor) -> Tensor:
+        """Σ vvᵀ: (batch, steps, rank, n) -> (batch, steps, entries)."""
+        whole = (factors.transpose(2, 3) @ factors).flatten(2).flatten(0, 1)
+        return whole.index_select(1, self.places).view(factors.shape[0], factors.shape[1], -1)
+
+
+class Memory(nn.Module):
+    """The weight that a step gives to each item so far.
+
+    It depends on the distance back, as the asking step's state sees it, and on the state that the
+    item itself left. Past the last of the `lags` it falls as one over the distance.
+    """
+
+    def __init__(self, hidden: int, lags: int) -> None:
+        super().__init__()
+        self.by_lag, self.by_item = nn.Linear(hidden, lags), nn.Linear(hidden, 1, bias=False)
+        with torch.no_grad():
+            self.by_lag.bias += 0.5 - 0.3 * torch.arange(lags)
+
+    def forward(self, states: Tensor, asked: slice) -> Tensor:
+        """(batch, length, hidden) -> (batch, asked steps, length)."""
+        steps, last = (
+            torch.arange(states.shape[1], device=states.device),
+            self.by_lag.out_features - 1,
+        )
+        lags = steps[asked, None] - steps
+        buckets = lags.clamp(0, last).expand(states.shape[0], -1, -1)
+        logits = self.by_lag(states[:, asked]).float().gather(2, buckets) + self.by_item(
+            states
+        ).transpose(1, 2)
+        return functional.softplus(logits - (lags - last + 1).clamp(min=1).float().log()) * (
+            lags >= 0
+        )
+
+
+class Network(nn.Module):
+    """The item tables stay outside. A query is q and then, for the matrix head, A's triangle."""
+
+    def __init__(self, settings: GRU4Rec) -> None:
+        super().__init__()
+        self.settings, n = settings, settings.dimension
+        matrix = settings if isinstance(settings, GRU4RecMatrix) else None
+        self.rank = matrix.rank if matrix else 0
+        self.half_space = bool(matrix and matrix.half_space)
+        hidden = settings.state_width or settings.hidden or DEFAULT_HIDDEN
+        between = settings.dropout if settings.layers > 1 else 0
+        self.gru = nn.GRU(
+            settings.input_dimension or n,
+            hidden,
+            settings.layers,
+            batch_first=True,
+            dropout=between,
+        )
+        self.dense = (
+            nn.Identity() if settings.state_width else nn.Linear(hidden, n * (1 + (self.rank or 0)))
+        )
+        self.triangles = Triangles(n) if matrix else None
+        self.into_linear = self.into_matrix = None
+        if settings.lags:
+            self.into_linear = Memory(hidden, settings.lags)
+            self.into_matrix = Memory(hidden, settings.lags) if matrix else None
+
+    def item_vectors(self, rows: Tensor) -> Tensor:
+        """A table's rows as they are searched."""
+        if self.half_space:
+            rows = torch.cat([rows[:, :-1], rows[:, -1:].exp()], 1)
+        return (
+            rows * (rows.square().sum(1, keepdim=True) + 1e-24).rsqrt()
+            if self.settings.scale
+            else rows
+        )
+
+    def flat(self, vectors: Tensor) -> Tensor:
+        """Item vectors in the queries' space, where a score is an inner product."""
+        if self.triangles is None:
+            return vectors
+        products = self.triangles.outer(vectors, doubled=True)
+        return torch.cat([vectors.to(products.dtype), products], 1)
+
+    def forward(self, items: Tensor, every_step: bool = False) -> Tensor:
+        """(batch, length, input) -> (batch, query), or with `every_step` (batch, length, query)."""
+        settings, n = self.settings, self.settings.dimension
+        asked = slice(None) if every_step else slice(-1, None)
+        items = self._dropout(items, settings.item_dropout)
+        inputs = items * (INPUT_SPREAD * self.gru.input_size**0.5) if settings.scale else items
+        states = self._dropout(self.gru(inputs)[0].float(), settings.dropout)
+        output = self.dense(states[:, asked])
+        if settings.scale:
+            output = output * (STATE_LENGTH * n**-0.5)
+
+        linear = torch.zeros_like(output[..., :n]) if self.rank is None else output[..., :n]
+        if self.into_linear is not None:
+            linear = linear + self.into_linear(states, asked) @ items
+        query = linear
+        if self.triangles is not None:
+            matrix = output
+            if self.rank is not None:
+                factors = output[..., n:].reshape(output.shape[0], -1, self.rank, n)
+                matrix = self.triangles.outer_sum(factors)
+            if self.into_matrix is not None:
+                matrix = matrix + self.into_matrix(states, asked) @ self.triangles.outer(items)
+            query = torch.cat([linear, matrix], 2)
+        query = query * settings.scale if settings.scale else query
+        return query if every_step else query[:, 0]
+
+    def _dropout(self, values: Tensor, share: float) -> Tensor:
+        """Several times faster on a CPU than torch's, whose draws are slow."""
+        if not (self.training and share):
+            return values
+        return values * torch.rand_like(values).ge_(share).div_(1 - share)

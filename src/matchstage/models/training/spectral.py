@@ -1,0 +1,58 @@
+"""A start for item tables, in which items that share users are already close together."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from matchstage.arrays import Floats, Ints
+from matchstage.data.histories import Histories
+from matchstage.encoders.bag import unit_weights
+from matchstage.models.training.sparse import Sparse
+
+USER_DAMPING = 0.25
+BLUR = 1e-3
+
+
+def log_popularity(counts: Ints) -> Floats:
+    """(items,) -> (items, 1)."""
+    return np.log(np.maximum(counts, 1) / counts.mean(), dtype=np.float32)[:, None]
+
+
+def directions(sets: Histories, counts: Ints, rank: int, steps: int) -> Tensor:
+    """Right singular vectors of the degree-normalised log, by subspace iteration: (items, rank)."""
+    values = sets.lengths[sets.owners] ** -USER_DAMPING * counts[sets.items] ** -0.5
+    used, by_item = Sparse(sets, values).transposed()
+    by_user = Sparse(sets.renumbered(np.cumsum(counts > 0) - 1), values)
+    basis = torch.randn(len(used), rank + 1)
+    for _ in range(steps):
+        basis = by_item @ (by_user @ basis)
+        squares, axes = _principal_axes(basis)
+        # A log of lower rank leaves axes that hold only rounding error.
+        basis = basis @ (
+            axes * torch.where(squares > 1e-7 * squares[0], squares.rsqrt(), 0).float()
+        )
+    # The first direction is popularity, which the bias holds.
+    basis = basis @ _principal_axes(by_user @ basis)[1][:, 1:]
+    blur = torch.randn(len(counts), rank).mul_(BLUR / len(counts) ** 0.5)
+    return blur.index_add_(0, torch.from_numpy(used), basis)
+
+
+def fold_in(tables: Sequence[Tensor], earlier: Histories, sets: Histories) -> None:
+    """Move items that `earlier` lacked beside the other items of their users in `sets`."""
+    new = np.bincount(earlier.items, minlength=len(tables[0])) == 0
+    sets = sets.take(np.unique(sets.owners[new[sets.items]]))
+    by_user = Sparse(sets, unit_weights(sets)[sets.owners])
+    events = sets.where(new[sets.items])
+    rows, by_item = Sparse(events, np.ones(len(events.items))).transposed()
+    for table in tables:
+        lengths = table[rows].norm(dim=1, keepdim=True)
+        table[rows] = functional.normalize(by_item @ (by_user @ table)) * lengths
+
+
+def _principal_axes(points: Tensor) -> tuple[Tensor, Tensor]:
+    """The eigenvalues and eigenvectors of pointsᵀ·points, largest first."""
+    squares, axes = torch.linalg.eigh((points.T @ points).double())
+    return squares.flip(0), axes.flip(1).float()

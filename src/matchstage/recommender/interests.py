@@ -1,0 +1,47 @@
+"""A session's interests: the leading positive eigenvectors of its matrix."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from matchstage.arrays import Floats, Ints
+from matchstage.data.histories import Histories
+from matchstage.errors import InputError
+from matchstage.index.base import NO_ITEM, Filter, Queries
+from matchstage.recommender.ranker import Channel
+
+ROUNDING = 1e-5
+"""Eigenvalues below this share of the largest are zeros that float32 has blurred."""
+
+
+def leading_interests(
+    channel: Channel, history: Histories, count: int, k: int, where: Filter
+) -> Iterator[tuple[float, float, Floats, Ints, Floats]]:
+    """For one history, each interest's eigenvalue, share, direction, top items and their scores."""
+    # Any history shows whether the model makes matrices.
+    query = channel.encoder.encode(history if len(history.items) else Histories.of([[0]]))
+    if query.matrices is None:
+        raise InputError(
+            f"{channel.name} makes no matrix, so it has no interests. Fit --model gru4rec-matrix."
+        )
+    if not len(history.items):
+        return
+    values, vectors = np.linalg.eigh(query.matrices[0])
+    positive = np.flatnonzero(values > ROUNDING * np.abs(values).max())[::-1]
+    for at in positive[:count]:
+        # λ(α·y)² is even in α, so both signs are searched, each by its tangent at y = α.
+        sides = [vectors[:, at], -vectors[:, at]]
+        tops = [
+            channel.index.search(Queries(2 * values[at] * side[None]), k, where) for side in sides
+        ]
+        real = tops[0].rows != NO_ITEM
+        # The sign that counts is the one whose items the whole query prefers.
+        side = np.argmax([channel.index.score(query, top.rows[real][None]).sum() for top in tops])
+        rows, scores = (part[real] for part in tops[side])
+        yield (
+            float(values[at]),
+            float(values[at] / values[positive].sum()),
+            sides[side],
+            rows,
+            scores,
+        )

@@ -22,7 +22,7 @@ from matchstage.evaluation.cases import held_out_cases, session_cases
 K = 20
 SETS = ("yoochoose-1-64", "diginetica", "nowplaying", "ml-1m")
 MODELS = {
-    "vector-32": partial(ms.GRU4Rec, head="fc", dimension=32),
+    "vector-32": partial(ms.GRU4Rec, head="fc", dimension=32, table_rate=0.1),
     "matrix-32": partial(ms.GRU4Rec, head="matrix"),
     "vector-128": partial(ms.GRU4Rec),
     "paper-vector": partial(ms.GRU4Rec, preset="paper"),

@@ -37,8 +37,10 @@ def group(pieces: Pieces, targets: int, rng: np.random.Generator) -> list[Pieces
     """
     order = rng.permutation(len(pieces.starts))
     order = order[np.argsort(pieces.lengths[order], kind="stable")]
-    before = np.cumsum(pieces.lengths[order] - 1) - (pieces.lengths[order] - 1)
-    parts = np.split(order, np.flatnonzero(np.diff(before // targets)) + 1)
+    lengths = pieces.lengths[order]
+    before = np.cumsum(lengths - 1) - (lengths - 1)
+    ends = (np.diff(before // targets) > 0) | (lengths[1:] > 2 * lengths[:-1])
+    parts = np.split(order, np.flatnonzero(ends) + 1)
     return [Pieces(*(field[parts[at]] for field in pieces)) for at in rng.permutation(len(parts))]
 
 

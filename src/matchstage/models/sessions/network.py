@@ -11,6 +11,8 @@ DEFAULT_HIDDEN = 128
 # With items of length 1, these keep the GRU's inputs and its part of the query at a useful size.
 INPUT_SPREAD = 0.5
 STATE_LENGTH = 2.0
+FACTOR_SHARE = 0.3
+"""The factors of A start small, so that its eigenvectors are the session's and not noise."""
 
 
 class Triangles(nn.Module):
@@ -91,10 +93,7 @@ class Network(nn.Module):
             nn.Identity() if settings.state_width else nn.Linear(hidden, n * (1 + (self.rank or 0)))
         )
         self.triangles = Triangles(n) if matrix else None
-        self.into_linear = self.into_matrix = None
-        if settings.lags:
-            self.into_linear = Memory(hidden, settings.lags)
-            self.into_matrix = Memory(hidden, settings.lags) if matrix else None
+        self.memory = Memory(hidden, settings.lags) if settings.lags else None
 
     def item_vectors(self, rows: Tensor) -> Tensor:
         """A table's rows as they are searched."""
@@ -124,18 +123,19 @@ class Network(nn.Module):
         if settings.scale:
             output = output * (STATE_LENGTH * n**-0.5)
 
-        linear = torch.zeros_like(output[..., :n]) if self.rank is None else output[..., :n]
-        if self.into_linear is not None:
-            linear = linear + self.into_linear(states, asked) @ items
-        query = linear
+        query = output
         if self.triangles is not None:
-            matrix = output
+            linear, matrix = torch.zeros_like(output[..., :n]), output
             if self.rank is not None:
                 factors = output[..., n:].reshape(output.shape[0], -1, self.rank, n)
-                matrix = self.triangles.outer_sum(factors)
-            if self.into_matrix is not None:
-                matrix = matrix + self.into_matrix(states, asked) @ self.triangles.outer(items)
+                linear, matrix = output[..., :n], self.triangles.outer_sum(FACTOR_SHARE * factors)
             query = torch.cat([linear, matrix], 2)
+        if self.memory is not None:
+            if self.triangles is not None:
+                # Item t then adds w·(c² + c/2) at cosine c. One weight for both terms keeps the
+                # session's tastes in A, where the linear term alone could have carried them.
+                items = torch.cat([items / 2, self.triangles.outer(items)], 2)
+            query = query + self.memory(states, asked) @ items
         query = query * settings.scale if settings.scale else query
         return query if every_step else query[:, 0]
 

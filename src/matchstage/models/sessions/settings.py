@@ -10,7 +10,7 @@ from matchstage.data.splits import choose_rows
 from matchstage.errors import InputError
 from matchstage.evaluation.cases import Cases
 from matchstage.models.base import Job
-from matchstage.models.training.settings import Negatives, Neural, Share
+from matchstage.models.training.settings import Finish, Negatives, Neural, Share
 
 if TYPE_CHECKING:
     from matchstage.models.training.hardware import Hardware
@@ -25,6 +25,8 @@ AS_PUBLISHED: dict[str, Any] = {
     "loss": "bpr",
     "negatives": 0,
     "batch_size": 256,
+    # The paper's batch is one step each of 256 sessions. Short pieces keep many sessions in ours.
+    "window": 16,
     "dropout": 0.2,
     "item_dropout": 0.0,
     "table_optimizer": "adam",
@@ -62,7 +64,7 @@ class GRU4Rec(Neural):
     lags: NonNegativeInt = 8
     """The session's own items join the query, at weights that the GRU sets for each of this many
     distances back. The last stands for all earlier ones too. 0 leaves them out."""
-    scale: PositiveFloat | None = 8.0
+    scale: PositiveFloat | None = 7.0
     """Items have length 1, and queries are multiplied by this. None leaves both as they are."""
     start: Literal["spectral", "random"] = "spectral"
     """spectral starts the item table from the log's leading singular vectors."""
@@ -86,6 +88,9 @@ class GRU4Rec(Neural):
     """Adagrad's rate."""
     patience: PositiveInt | None = 1
     """Stop after this many cycles with no real gain. None runs every cycle and keeps the best."""
+    finish: Finish = 1.0
+    """From the best cycle, go on for this share of the cycles run, on all the rows, while the rates
+    fall to zero."""
 
     def __new__(cls, /, **settings: Any) -> "GRU4Rec":
         heads: dict[Any, type[GRU4Rec]] = {"fc": GRU4RecFC, "matrix": GRU4RecMatrix}

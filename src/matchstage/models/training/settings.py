@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 
 Share = Annotated[float, Field(ge=0, lt=1)]
 Negatives = Annotated[int, Field(ge=0, le=2**20)]
+Finish = Annotated[float, Field(ge=0, le=100)]
 HELD_OUT_SHARE = 0.1
 HELD_OUT_USERS = range(20, 1_001)
 """Fewer cannot tell one cycle from the next, and more add only time."""
@@ -28,7 +29,7 @@ class Neural(Model):
     """The most cycles before the finish. Validation follows each."""
     patience: PositiveInt | None = 3
     """Stop after this many cycles with no real gain. None runs every cycle and keeps the best."""
-    finish: Annotated[float, Field(ge=0, le=100)] = 0.5
+    finish: Finish = 0.5
     """From the best cycle, go on for this share of the cycles run, on all the rows, while the rates
     fall to zero. Users held out for validation get one such cycle even at 0."""
     learning_rate: PositiveFloat = 3e-3

@@ -15,6 +15,7 @@ test: .venv/dev.installed
 
 bench: .venv/bench.installed
 	$(BIN)/python -m benchmarks.recvae $(DATA)
+	$(BIN)/python -m benchmarks.sessions $(DATA) results
 
 .venv/%.installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv

@@ -75,11 +75,8 @@ def test_figures(model, folder):
 def accuracy(data, scratch):
     print("Test Recall@20 / Recall@50 / NDCG@100, the mean of three seeds:")
     runs = [("ml-1m", "recvae", "paper")]
-    runs += [
-        (name, model, "default")
-        for name in ("ml-1m", "gowalla")
-        for model in ("recvae", "multvae", "multdae", "popular")
-    ]
+    runs += [("ml-1m", model, "default") for model in ("recvae", "multvae", "multdae")]
+    runs += [("gowalla", "recvae", "default")]
     for name, model, preset in runs:
         times, figures = [], []
         for seed in SEEDS:

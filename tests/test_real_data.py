@@ -36,6 +36,20 @@ def test_recvae_ndcg(cli, tmp_path, name, preset, least):
     assert figures(cli, tmp_path, name, "--preset", preset)[-1] >= least
 
 
+@pytest.mark.parametrize(
+    ("model", "least"), [("gru4rec", (0.696, 0.305)), ("gru4rec-matrix", (0.69, 0.295))]
+)
+def test_session_models_on_yoochoose(cli, tmp_path, model, least):
+    folder = DATA / "yoochoose-1-64"
+    assert cli("fit", folder / "train.csv.gz", "--model", model, "-o", tmp_path / "m").code == 0
+    result = json.loads(
+        cli("evaluate", tmp_path / "m", "--sessions", folder / "test.csv.gz", "--json").out
+    )
+    assert result["cases"] == 55_898
+    assert result["metrics"]["recall@20"]["mean"] >= least[0]
+    assert result["metrics"]["mrr@20"]["mean"] >= least[1]
+
+
 def test_a_shop_export_needs_no_flags(cli):
     out = cli("inspect", DATA / "online-retail" / "invoices.csv.gz").out
     assert "user = CustomerID, item = StockCode, time = InvoiceDate, value = Quantity" in out

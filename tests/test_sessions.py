@@ -74,7 +74,7 @@ def test_a_step_equals_a_loop_over_prefixes(head, preset, loss):
     ours, dense, sparse = trainer.gradients(SESSIONS, drawn)
 
     tables = {name: table.clone().requires_grad_() for name, table in trainer.tables.items()}
-    chances = dict(zip(drawn.items[: drawn.count].tolist(), drawn.log_chances, strict=False))
+    chances = dict(zip(drawn.items[: drawn.size].tolist(), drawn.log_chances, strict=False))
     losses = []
     for session in (SESSIONS[row].tolist() for row in range(len(SESSIONS))):
         others = [item for item in chances if item not in session]
@@ -248,7 +248,6 @@ def test_a_small_vector_falls_between_two_tastes_and_a_matrix_does_not(two_taste
         return np.mean(shares)
 
     vector, matrix = map(on_taste, two_tastes)
-    print(vector, matrix)
     assert matrix > 0.8
     assert matrix > vector + 0.15
 
@@ -262,7 +261,6 @@ def test_the_interests_are_the_two_tastes():
         assert first.weight >= second.weight > 0
         assert first.share + second.share <= 1
         right.append(taste_of(first.items + second.items) == [major] * 5 + [minor] * 5)
-    print(np.mean(right))
     assert np.mean(right) > 0.9
 
 

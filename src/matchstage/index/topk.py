@@ -5,6 +5,8 @@ several groups of columns. The k-th largest maximum is a floor under the k-th be
 the k groups that reach it are read again.
 """
 
+from typing import Any
+
 import numpy as np
 from numba.extending import register_jitable
 
@@ -99,10 +101,10 @@ def _collect(
 
 
 @register_jitable
-def _ordered(bits: Ints) -> Ints:
+def _ordered(bits: Any) -> Any:
     """A float32's bits as an integer in the same order, and back again."""
     return bits ^ (bits >> 31 & 0x7FFFFFFF)
 
 
 def _scores(keys: Ints) -> Floats:
-    return _ordered((keys >> 32).astype(np.int32)).view(np.float32)
+    return np.asarray(_ordered((keys >> 32).astype(np.int32))).view(np.float32)

@@ -35,8 +35,9 @@ def leading_interests(
             channel.index.search(Queries(2 * values[at] * side[None]), k, where) for side in sides
         ]
         real = tops[0].rows != NO_ITEM
-        # The sign that counts is the one whose items the whole query prefers.
-        side = np.argmax([channel.index.score(query, top.rows[real][None]).sum() for top in tops])
+        # The side with the closer items counts. The whole query would favour the stronger taste,
+        # which the far side of a weaker one leans towards.
+        side = np.argmax([top.scores[real].sum() for top in tops])
         rows, scores = (part[real] for part in tops[side])
         yield (
             float(values[at]),

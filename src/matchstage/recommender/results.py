@@ -96,7 +96,7 @@ def interests_table(interests: list[Interest], named: bool) -> pl.DataFrame:
         "score": pl.Float32,
         "name": str,
     }
-    table = pl.DataFrame(rows, schema, orient="row")  # type: ignore[arg-type]
+    table = pl.DataFrame(rows, schema, orient="row")
     return table if named else table.drop("name")
 
 

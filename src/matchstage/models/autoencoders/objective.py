@@ -109,14 +109,14 @@ class Objective:
             queries, vectors, bias[:, 0], self._targets(batch, phase), log_chances
         )
         # Autograd takes over from the softmax through a term with the same gradient.
-        rest = (queries * self._softmax.query_gradient()).sum() if queries.requires_grad else None
+        terms = [(queries * self._softmax.query_gradient()).sum()] if queries.requires_grad else []
         if phase.encoder and log_variance is not None:
             kl = self._kl(batch, mean, log_variance, code) @ tensor(batch.betas * batch.weights)
-            loss, rest = loss + kl.detach(), kl + rest
+            loss, terms = loss + kl.detach(), [*terms, kl]
 
         encoder = [*network.encoder_weights(), sums] if phase.encoder else []
-        decoder = list(network.decoder.parameters()) if phase.decoder else []
-        found = [] if rest is None else list(torch.autograd.grad(rest, [*encoder, *decoder]))
+        decoder: list[Tensor] = list(network.decoder.parameters()) if phase.decoder else []
+        found = list(torch.autograd.grad(terms, [*encoder, *decoder])) if terms else []
         encoder, decoder = found[: len(encoder)], found[len(encoder) :]
         for_inputs = for_outputs = None
         if phase.encoder:

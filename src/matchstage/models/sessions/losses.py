@@ -49,7 +49,7 @@ class Loss:
         settings, tensor = self._settings, self._hardware.tensor
         queries, items, bias = leaves = [part.detach().requires_grad_() for part in scored[:3]]
         with self._hardware.autocast():
-            scores = ((queries @ items.T).float() + bias.T)[:, : scored.candidates.count]
+            scores = ((queries @ items.T).float() + bias.T)[:, : scored.candidates.size]
         negative = np.ones(scores.shape, bool)
         negative[scored.own.owners, scored.own.items] = False
         given = (scores, scores.gather(1, tensor(scored.answers[:, None])), tensor(negative))

@@ -53,7 +53,7 @@ class Memory(nn.Module):
         super().__init__()
         self.by_lag, self.by_item = nn.Linear(hidden, lags), nn.Linear(hidden, 1, bias=False)
         with torch.no_grad():
-            self.by_lag.bias += 0.5 - 0.3 * torch.arange(lags)
+            self.by_lag.bias.add_(0.5 - 0.3 * torch.arange(lags))
 
     def forward(self, states: Tensor, asked: slice) -> Tensor:
         """(batch, length, hidden) -> (batch, asked steps, length)."""
@@ -63,12 +63,10 @@ class Memory(nn.Module):
         )
         lags = steps[asked, None] - steps
         buckets = lags.clamp(0, last).expand(states.shape[0], -1, -1)
-        logits = self.by_lag(states[:, asked]).float().gather(2, buckets) + self.by_item(
-            states
-        ).transpose(1, 2)
-        return functional.softplus(logits - (lags - last + 1).clamp(min=1).float().log()) * (
-            lags >= 0
-        )
+        logits = self.by_lag(states[:, asked]).float().gather(2, buckets)
+        logits = logits + self.by_item(states).transpose(1, 2)
+        distance = (lags - last + 1).clamp(min=1).float()
+        return functional.softplus(logits - distance.log()) * (lags >= 0)
 
 
 class Network(nn.Module):
@@ -123,7 +121,7 @@ class Network(nn.Module):
         if settings.scale:
             output = output * (STATE_LENGTH * n**-0.5)
 
-        query = output
+        query: Tensor = output
         if self.triangles is not None:
             linear, matrix = torch.zeros_like(output[..., :n]), output
             if self.rank is not None:

@@ -122,7 +122,7 @@ class SessionTrainer:
         found = torch.autograd.grad([queries, flat, bias], [*dense, *leaves.values()], slopes)
         for_tables = {}
         for name, gradient in zip(leaves, found[len(dense) :], strict=True):
-            unpadded = slice(None if name == "inputs" else candidates.count)
+            unpadded = slice(None if name == "inputs" else candidates.size)
             for_tables[name] = rows[name][unpadded], gradient[unpadded]
         return loss, list(found[: len(dense)]), for_tables
 

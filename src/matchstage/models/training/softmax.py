@@ -16,8 +16,8 @@ CANDIDATE_STEP = 256
 
 class Candidates(NamedTuple):
     items: Ints
-    """`count` distinct items, and then padding."""
-    count: int
+    """`size` distinct items, and then padding."""
+    size: int
     log_chances: Floats
     """Of each being among them. Infinite for the padding, which then counts for nothing."""
     places: Ints

@@ -18,7 +18,7 @@ BLUR = 1e-3
 
 def log_popularity(counts: Ints) -> Floats:
     """(items,) -> (items, 1)."""
-    return np.log(np.maximum(counts, 1) / counts.mean(), dtype=np.float32)[:, None]
+    return np.asarray(np.log(np.maximum(counts, 1) / counts.mean()), np.float32)[:, None]
 
 
 def directions(sets: Histories, counts: Ints, rank: int, steps: int) -> Tensor:

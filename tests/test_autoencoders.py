@@ -127,7 +127,8 @@ def test_paper_cycles_end_at_the_plain_weights(sets, monkeypatch):
         for step, phase in zip(trainer.cycle(sets), [ENCODER] * 12 + [DECODER] * 4, strict=True):
             if phase == DECODER:
                 plain.update_prior()
-            assert_close(step(1.0), plain_step(plain, drawn[-1], phase))
+            ours = step(1.0) * drawn[-1].sets.lengths.mean()
+            assert_close(ours, plain_step(plain, drawn[-1], phase))
     for (fast, slow), before in zip(matched(trainer, plain), start, strict=True):
         assert_close(fast - before, slow - before, 0.01)
 

@@ -47,6 +47,19 @@ def test_it_stops_early_and_finishes_on_all_the_rows(log, cycles, monkeypatch):
     assert len(cycles[-1][1].items) == len(log)
 
 
+def test_a_model_that_overfits_gets_a_short_finish(log, cycles, monkeypatch):
+    figures = iter([0.3, 0.28, 0.27, 0.26, 0.05])
+    monkeypatch.setattr(loop.Validation, "ndcg", lambda *_: next(figures))
+    ms.RecVAE().fit(log)
+    assert [label for label, *_ in cycles[3:]] == ["Cycle 4", "Finish 1 of 1"]
+
+
+@pytest.mark.parametrize("model", [ms.RecVAE, ms.GRU4Rec])
+def test_one_huge_user_is_no_divergence(model):
+    histories = {n: [n % 7, n % 7 + 1] for n in range(150)} | {"bot": range(5_000)}
+    assert len(model(cycles=2).fit(log_of(histories)).recommend([1])) == 20
+
+
 def test_the_best_cycle_is_the_one_saved_and_served(split):
     overfitting = ms.MultDAE(cycles=10, patience=None, finish=0, output_rate=0.03, precision="fp32")
     model = overfitting.fit(split.train, validation=(split.histories, split.targets))

@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Literal, TypeAlias
 
-Role: TypeAlias = Literal["user", "item", "time", "position", "value"]
+ROLES = ("user", "item", "time", "position", "value")
 NO_COLUMN = "none"
 
 

@@ -2,14 +2,14 @@
 
 import numpy as np
 
+from matchstage.data.choices import ROLES
 from matchstage.data.interactions import Interactions
 
 
 def describe_reading(log: Interactions) -> list[str]:
     """The lines that every command prints about a log."""
     choices = log.choices
-    roles = ("user", "item", "time", "position", "value")
-    chosen = [f"{role} = {name}" for role in roles if (name := getattr(choices, role))]
+    chosen = [f"{role} = {name}" for role in ROLES if (name := getattr(choices, role))]
     lines = [f"Read {log.source}: {log!r}.", f"Columns: {', '.join(chosen)}."]
     if choices.time_format:
         lines[-1] += f" Times read as {choices.time_format}."

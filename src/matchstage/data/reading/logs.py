@@ -3,24 +3,24 @@
 import math
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any, get_args
+from typing import Any
 
 import numpy as np
 import polars as pl
 
 from matchstage.arrays import Mask
-from matchstage.data.choices import NO_COLUMN, Choices, Role
+from matchstage.data.choices import NO_COLUMN, ROLES, Choices
 from matchstage.data.histories import Histories, offsets_of
 from matchstage.data.interactions import Interactions
 from matchstage.data.reading import columns
 from matchstage.data.reading.ids import read_ids
 from matchstage.data.reading.numbers import liked, read_numbers
+from matchstage.data.reading.reuse import completed
 from matchstage.data.reading.sources import ROW, Source, open_source
 from matchstage.data.reading.times import read_times
 from matchstage.errors import InputError
 
-ROLES: tuple[Role, ...] = get_args(Role)
-REQUIRED: tuple[Role, ...] = ("user", "item")
+REQUIRED = ("user", "item")
 
 
 def read(
@@ -59,43 +59,11 @@ def read(
         return source
 
     def recognise(names: Sequence[str]) -> int:
-        known = _reuse(given, like, names)
+        known = completed(given, like, names)
         return sum(bool(columns.candidates(r, names, getattr(known, r))) for r in REQUIRED)
 
     opened = open_source(source, recognise, encoding or (like.encoding if like else None))
-    return _events(opened, _reuse(given, like, opened.columns))
-
-
-def _reuse(given: Choices, like: Choices | None, names: Sequence[str]) -> Choices:
-    """The choices given, completed from earlier ones wherever this source has their columns."""
-    if like is None:
-        return given
-    shared = {
-        role: name
-        for role in ROLES
-        if (name := getattr(like, role)) and columns.candidates(role, names, name)
-    }
-    unused = {"time": like.timeless, "value": like.value is None}
-    roles = {
-        role: getattr(given, role) or shared.get(role) or (NO_COLUMN if unused.get(role) else None)
-        for role in ROLES
-    }
-    if given.min_value is not None and not given.value and like.value is None:
-        roles["value"] = None
-    min_value = given.min_value
-    if min_value is None and like.value and roles["value"] != NO_COLUMN:
-        # The limit belongs to its column, or to ratings under another name.
-        found = columns.candidates("value", names, roles["value"])
-        kinds = {columns.is_rating(name) or columns.plain(name) for name in (like.value, *found)}
-        min_value = like.min_value if found and len(kinds) == 1 else None
-    stored_format = like.time_format if "time" in shared and like.time_format != "iso" else None
-    return replace(
-        like,
-        **roles,  # type: ignore[arg-type]
-        min_value=min_value,
-        time_format=given.time_format or stored_format,
-        ordered=given.ordered or like.ordered,
-    )
+    return _events(opened, completed(given, like, opened.columns))
 
 
 class _Sieve:
@@ -185,9 +153,8 @@ def _without_headers(source: Source, named: dict[str, str]) -> Source:
     if table[user].dtype != pl.String or table[item].dtype != pl.String:
         return replace(source, table=table)
     names = [name.strip() for name in source.columns]
-    is_header = pl.all_horizontal(pl.col(user, item).str.strip_chars().is_in(names)).fill_null(
-        False
-    )
+    named_cells = pl.col(user, item).str.strip_chars().is_in(names).fill_null(False)
+    is_header = pl.all_horizontal(named_cells)
     for found_user, found_item in table.filter(is_header).select(user, item).unique().rows():
         if (found_user.strip(), found_item.strip()) != (user, item):
             raise source.fault(

@@ -126,7 +126,8 @@ class AutoencoderTrainer:
     ) -> Tensor:
         if self._recvae and self._recvae.composite_prior and (prior_due or self._old is None):
             self.update_prior(sets)
-        gradients = self.objective.gradients(self.batch(sets, users, phase, progress), phase)
+        batch = self.batch(sets, users, phase, progress)
+        gradients = self.objective.gradients(batch, phase)
         inputs, outputs, bias = self._table_optimizers
         if gradients.inputs is not None:
             self._encoder.step(gradients.encoder, pace)
@@ -136,7 +137,7 @@ class AutoencoderTrainer:
             self._decoder.step(gradients.decoder, pace)
             outputs.step(rows, for_vectors, pace)
             bias.step(rows, for_bias, pace)
-        return gradients.loss
+        return gradients.loss / float(batch.weights @ batch.sets.lengths)
 
     def _take_up(self, sets: Histories) -> None:
         """Begin on these users: the training part, and later all of them."""

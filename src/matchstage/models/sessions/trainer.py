@@ -132,7 +132,7 @@ class SessionTrainer:
         self._adam.step(dense, pace)
         for name, (rows, gradient) in tables.items():
             self._optimizers[name].step(rows, gradient, pace)
-        return loss
+        return loss * (self._batch_size / (len(sessions.items) - len(sessions)))
 
     def _start(self, sessions: Histories, items: int) -> dict[str, Tensor]:
         settings, n = self.settings, self.settings.dimension

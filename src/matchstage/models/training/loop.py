@@ -22,12 +22,13 @@ from matchstage.recommender.ranker import FALLBACK, Channel, Ranker, popular_cha
 
 CUTOFF = 100
 REAL_GAIN = 1.003
+REAL_LOSS = 0.98
 UNVALIDATED_CYCLES = 12
 DIVERGED_LOSS = 10
 """Times the first step's loss, which is about that of guessing."""
 
 Step: TypeAlias = Callable[[float], Tensor]
-"""Takes the share of the learning rates to use, and returns the loss."""
+"""Takes the share of the learning rates to use, and returns the loss for each target."""
 
 notes = logging.getLogger(__name__)
 
@@ -70,8 +71,8 @@ def train(settings: Neural, job: Job) -> Fitted:
     with hardware.seeded(job.seed):
         run = Run(settings, settings.trainer(histories, items, hardware, rng))
         if cases is None:
-            cycles = (
-                min(settings.cycles, UNVALIDATED_CYCLES) if settings.patience else settings.cycles
+            cycles = min(
+                settings.cycles, UNVALIDATED_CYCLES if settings.patience else settings.cycles
             )
             notes.info(f"Too few users to validate on, so training runs {cycles} cycles.")
             for cycle in range(cycles):
@@ -82,16 +83,10 @@ def train(settings: Neural, job: Job) -> Fitted:
             cycles, figures = run.until_best(histories, Validation(cases, drop_seen, fallback))
         last = max(math.ceil(settings.finish * cycles), int(histories is not everything))
         for cycle in range(last):
-            run.cycle(
-                f"Finish {cycle + 1} of {last}",
-                everything,
-                1 - cycle / last,
-                1 - (cycle + 1) / last,
-            )
+            paces = 1 - cycle / last, 1 - (cycle + 1) / last
+            run.cycle(f"Finish {cycle + 1} of {last}", everything, *paces)
         if last:
-            notes.info(
-                f"Finished on all the rows, with {last} more of those cycles at falling rates."
-            )
+            notes.info(f"Finished on all the rows, at falling rates (cycles: {last}).")
         return Fitted(run.trainer.channel(export=True), figures)
 
 
@@ -120,16 +115,20 @@ class Run:
     def until_best(
         self, histories: Histories, validation: Validation
     ) -> tuple[int, dict[str, float]]:
-        """Leave the trainer at its best cycle. Returns the cycles run, and its figures."""
+        """Leave the trainer at its best cycle. Returns the cycles of use, and its figures.
+
+        Cycles after the best are of use until the figure really falls, which is overfitting.
+        """
         weights = [weight.detach() for weight in self.trainer.weights()]
         saved = [torch.empty_like(weight) for weight in weights]
-        best, best_cycle, bar, stale = -1.0, 0, -1.0, 0
+        best, best_cycle, near_best, bar, stale = -1.0, 0, 0, -1.0, 0
         for cycle in range(1, self.settings.cycles + 1):
             self.cycle(f"Cycle {cycle}", histories)
             figure = validation.ndcg(self.trainer.channel(export=False))
             if figure > best:
                 best, best_cycle = figure, cycle
                 torch._foreach_copy_(saved, weights)
+            near_best = cycle if figure >= best * REAL_LOSS else near_best
             bar, stale = (figure * REAL_GAIN, 0) if figure > bar else (bar, stale + 1)
             self._progress.report(
                 f"Cycle {cycle}", f"validation NDCG@{CUTOFF} {figure:.4f}, best {best:.4f}"
@@ -148,4 +147,5 @@ class Run:
                 f"{self.settings.name} did worse than popular items. Try --model popular."
             )
         figures = {f"ndcg@{CUTOFF}": best, f"popular ndcg@{CUTOFF}": popular}
-        return cycle, figures | {"cases": len(validation.cases), "cycle": best_cycle}
+        figures |= {"cases": len(validation.cases), "cycle": best_cycle}
+        return min(near_best + 1, cycle), figures

@@ -1,0 +1,39 @@
+"""An earlier log's choices, carried over to a later file."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from matchstage.data.choices import NO_COLUMN, ROLES, Choices
+from matchstage.data.reading import columns
+
+
+def completed(given: Choices, earlier: Choices | None, names: Sequence[str]) -> Choices:
+    """The choices given, completed from earlier ones wherever a source has their columns."""
+    if earlier is None:
+        return given
+    shared = {
+        role: name
+        for role in ROLES
+        if (name := getattr(earlier, role)) and columns.candidates(role, names, name)
+    }
+    # Times can only help, but values that the model's own log lacked would change what counts.
+    unused = {"time": earlier.timeless, "value": not earlier.value and given.min_value is None}
+    roles = {
+        role: getattr(given, role) or shared.get(role) or (NO_COLUMN if unused.get(role) else None)
+        for role in ROLES
+    }
+    min_value = given.min_value
+    if min_value is None and earlier.value and roles["value"] != NO_COLUMN:
+        # The limit belongs to its column, or to ratings under another name.
+        found = columns.candidates("value", names, roles["value"])
+        kinds = {columns.is_rating(name) or columns.plain(name) for name in (earlier.value, *found)}
+        min_value = earlier.min_value if found and len(kinds) == 1 else None
+    # "iso" says nothing about how other dates would be spelled.
+    same_times = "time" in shared and earlier.time_format != "iso"
+    return replace(
+        earlier,
+        **roles,  # type: ignore[arg-type]
+        min_value=min_value,
+        time_format=given.time_format or (earlier.time_format if same_times else None),
+        ordered=given.ordered or earlier.ordered,
+    )

@@ -102,6 +102,11 @@ def test_a_bucket_is_a_31st_of_the_sessions():
     assert test.keys() != histories_of(ms.splits.by_bucket(log, seed=1).sessions).keys()
 
 
+def test_a_part_can_be_written_out_and_read_again(log):
+    for part in (ms.splits.by_bucket(log).sessions, log_of({"u": "bacb"}, ordered=True)):
+        assert histories_of(ms.read(part.table())) == histories_of(part)
+
+
 def test_the_last_item_split():
     split = ms.splits.by_last_item(log_of({"u": "cab", "v": "d"}, ordered=True))
     assert histories_of(split.train) == {"u": ["c", "a"], "v": ["d"]}

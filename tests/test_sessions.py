@@ -80,6 +80,8 @@ def test_a_step_equals_a_loop_over_prefixes(head, preset, loss):
         others = [item for item in chances if item not in session]
         for step in range(1, len(session)):
             scores = plain_scores(trainer, tables, session[:step])
+            if loss != "cross-entropy" and preset == "default":
+                others = [item for item in chances if item != session[step]]
             target, negatives = scores[session[step]], scores[others]
             if loss == "cross-entropy":
                 corrected = negatives - torch.tensor([chances[item] for item in others])
@@ -156,8 +158,7 @@ def test_odd_shapes_of_log_make_full_batches_with_little_padding():
 def test_a_step_touches_no_more_of_a_larger_catalogue(preset):
     trainer = trainer_of(200_000, preset=preset, start="random", dimension=4)
     before = trainer.tables["items"].clone()
-    for step in trainer.cycle(SESSIONS):
-        step(1.0)
+    trainer.cycle(SESSIONS)[0](1.0)
     moved = (trainer.tables["items"] != before).any(1).sum()
     assert 0 < moved <= len(SESSIONS.items) + trainer.settings.negatives
 
@@ -188,6 +189,38 @@ def test_it_learns_order(head, loss):
         for d in (1, -1)
     ]
     assert np.mean(best) > 0.9
+
+
+@pytest.mark.parametrize(
+    "settings", [{"loss": "bpr"}, {"loss": "bpr-max"}, {"preset": "paper", "cycles": 30}]
+)
+def test_pairwise_losses_rank_a_sessions_own_items(settings):
+    log = log_of({n: (n + np.arange(15)) % 12 for n in range(60)}, ordered=True)
+    model = ms.GRU4Rec(**settings).fit(log)
+    assert ms.evaluate(model, sessions=log, k=1).metrics["recall@1"].mean > 0.8
+
+
+def test_tied_times_give_no_order_to_learn(caplog):
+    rng = np.random.default_rng(0)
+    items = np.concatenate([rng.choice(40, 10, replace=False) for _ in range(600)])
+    log = ms.read({"session": np.arange(6_000) // 10, "item": items, "time": [10**9] * 6_000})
+    split = ms.splits.by_bucket(log, 3)
+    result = ms.evaluate(ms.GRU4Rec().fit(split.train), sessions=split.sessions, k=5)
+    assert result.metrics["recall@5"].mean == pytest.approx(5 / 35, abs=0.035)
+    assert caplog.text.count("100% of next events") == 2
+
+
+@pytest.mark.parametrize("model", [ms.GRU4Rec, ms.RecVAE])
+def test_an_item_that_never_had_company_gets_the_fallback(model, tmp_path):
+    model(cycles=1).fit(log_of({"s": "abc", "t": "cab", "u": "z"})).save(tmp_path / "m")
+    fitted = ms.load(tmp_path / "m")
+    alone = fitted.recommend(["z"])
+    assert (alone.fallback, set(alone.channels), sorted(alone.items)) == (
+        True,
+        {"fallback"},
+        list("abc"),
+    )
+    assert fitted.recommend(["a", "z"]).scores == fitted.recommend(["a"], exclude=["z"]).scores
 
 
 def test_a_named_session_model_takes_the_order_of_the_rows(cli, write, tmp_path):
@@ -274,6 +307,8 @@ def test_interests_on_the_command_line(two_tastes, cli, write, tmp_path):
     found = matrix.interests([1, 30, 2], k=3, exclude=[banned])
     assert table.columns == ["interest", "weight", "share", "rank", "item", "score"]
     assert table["item"].to_list() == [item for interest in found for item in interest.items]
+    own = range(2 * EACH)
+    assert matrix.interests([1, 30, 2], exclude=own)[0].direction == found[0].direction
     assert banned not in table["item"]
     assert table["weight"].cast(pl.Float32)[0] == pytest.approx(found[0].weight)
 

@@ -1,5 +1,18 @@
 """The one exception that callers are expected to catch."""
 
+from numbers import Integral
+from typing import Any
+
 
 class InputError(ValueError):
     """A mistake in the input or the call. Its message names the cause and the fix."""
+
+
+def whole_number(value: Any, name: str, least: int = 1) -> int:
+    if (
+        isinstance(value, bool)
+        or not isinstance(value, Integral)
+        or not least <= int(value) < 2**63
+    ):
+        raise InputError(f"{name} must be a whole number from {least} to 2**63 - 1, not {value!r}.")
+    return int(value)

@@ -13,7 +13,7 @@ from typing import Any, TypeVar
 import psutil
 from threadpoolctl import ThreadpoolController
 
-from matchstage.errors import InputError
+from matchstage.errors import InputError, whole_number
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -33,9 +33,7 @@ def thread_count() -> int:
 @contextmanager
 def threads(count: int | None) -> Iterator[None]:
     """Limit training and search inside the block to `count` threads. None changes nothing."""
-    if count is not None and count < 1:
-        raise InputError(f"threads must be at least 1, not {count}.")
-    token = _threads.set(count or _threads.get())
+    token = _threads.set(_threads.get() if count is None else whole_number(count, "threads"))
     try:
         yield
     finally:

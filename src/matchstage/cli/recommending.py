@@ -117,7 +117,9 @@ def interests(
     fitted, filters = _open(model, exclude, only, output)
     found = fitted.interests(_history(items), k, user=user, count=count, seen=seen, **filters)
     if not found:
-        notes.warning("There are no interests to show: the model knows too little of this history.")
+        notes.warning(
+            "No interests: the history has no known item, or its matrix no positive eigenvalue."
+        )
     lists.write([interests_table(found, named=fitted.names is not None)], output)
 
 

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import logging
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -11,6 +13,12 @@ from matchstage.arrays import Ints, Mask
 from matchstage.data.choices import Choices
 from matchstage.data.histories import Histories
 from matchstage.data.vocabulary import Vocabulary
+
+if TYPE_CHECKING:
+    import polars as pl
+
+TIES_THAT_MATTER = 0.05
+notes = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -47,6 +55,34 @@ class Interactions:
     def popularity(self) -> Ints:
         """How many users touched each item."""
         return np.bincount(self.sets.items, minlength=len(self.items))
+
+    def note_order(self) -> None:
+        """For whoever takes histories as sequences: say where the log does not give the order."""
+        events, choices = self.histories, self.choices
+        if not self.ordered:
+            notes.info(f"{self.source} has no times or positions, so its rows give the order.")
+        elif events.times is not None and not (choices.position or choices.ordered):
+            tied = (np.diff(events.times) == 0)[events.positions[1:] > 0]
+            if len(tied) and tied.mean() > TIES_THAT_MATTER:
+                notes.warning(
+                    f"In {self.source}, {tied.mean():.0%} of next events have the time of the one "
+                    "before, and come in no real order. If the rows are in order, pass --ordered."
+                )
+
+    def table(self) -> pl.DataFrame:
+        """The events as user, item, and whichever of time and position the log has."""
+        import polars as pl
+
+        events = self.histories
+        columns = {
+            "user": pl.Series(self.users.tolist()).gather(events.owners),
+            "item": pl.Series(self.items.tolist()).gather(events.items),
+        }
+        if events.times is not None:
+            columns["time"] = pl.Series(events.times).cast(pl.Datetime("us"))
+        if self.choices.position or self.choices.ordered:
+            columns["position"] = pl.Series(events.positions)
+        return pl.DataFrame(columns)
 
     def where(self, keep: Mask) -> Interactions:
         """Only the events marked, and only the users and items that they name."""

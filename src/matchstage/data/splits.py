@@ -12,7 +12,7 @@ from matchstage.arrays import Mask
 from matchstage.data.histories import Histories
 from matchstage.data.interactions import Interactions
 from matchstage.data.reading.logs import read
-from matchstage.errors import InputError
+from matchstage.errors import InputError, whole_number
 
 TARGET_SHARE = 5
 """One in this many of a held-out user's items is a target, and at least one."""
@@ -45,7 +45,7 @@ def by_users(log: Any, share: float = 0.1, seed: int = 0) -> Split:
             f"A share of {share} of the {eligible:,} users with two items or more in {log.source} "
             "leaves nobody to test on or nobody to train on. Change the share."
         )
-    held, targets = hold_out_users(log.histories, count, np.random.default_rng(seed))
+    held, targets = hold_out_users(log.histories, count, _generator(seed))
     in_held = held[log.histories.owners]
     return Split(log.where(~in_held), log.where(in_held & ~targets), log.where(targets))
 
@@ -111,8 +111,12 @@ def by_last_day(log: Any) -> SessionSplit:
 def by_bucket(log: Any, buckets: int = 31, seed: int = 0) -> SessionSplit:
     """Put each session in a random bucket and hold one out, as a day of a log that has no times."""
     log = read(log)
-    held = np.random.default_rng(seed).integers(max(buckets, 1), size=len(log.users)) == 0
+    held = _generator(seed).integers(whole_number(buckets, "buckets"), size=len(log.users)) == 0
     return _whole_sessions(log, held, f"one bucket of {buckets}")
+
+
+def _generator(seed: int) -> np.random.Generator:
+    return np.random.default_rng(whole_number(seed, "seed", least=0))
 
 
 def _in_last(log: Interactions, period: timedelta) -> Mask:

@@ -90,8 +90,7 @@ def held_out_cases(
 
 
 def session_cases(items: Vocabulary, sessions: Interactions) -> Cases:
-    if not sessions.ordered:
-        notes.info(f"{sessions.source} has no times or positions, so its rows give the order.")
+    sessions.note_order()
     cases = Cases.of_sessions(*_renumbered(items, sessions))
     if not len(cases):
         raise InputError(f"No session of {sessions.source} has a second event to predict.")

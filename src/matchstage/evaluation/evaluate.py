@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from matchstage.errors import InputError
+from matchstage.errors import InputError, whole_number
 from matchstage.evaluation import intervals, metrics
 from matchstage.evaluation.cases import held_out_cases, note_leak, session_cases
 from matchstage.evaluation.intervals import Estimate
 from matchstage.machine import require_memory
-from matchstage.recommender.recommender import Recommender, checked_k
+from matchstage.recommender.recommender import Recommender
 from matchstage.recommender.record import Seen
 
 BYTES_A_RESULT = 64
@@ -43,7 +43,7 @@ def evaluate(
 
     Or predict every next event of `sessions`. A target that the model does not know is a miss.
     """
-    cutoffs = sorted(map(checked_k, set(k) if isinstance(k, Iterable) else [k]))
+    cutoffs = sorted({whole_number(n, "k") for n in (k if isinstance(k, Iterable) else [k])})
     if not cutoffs:
         raise InputError("Give at least one k.")
     drop_seen = model.drops(seen)

@@ -5,7 +5,6 @@ from __future__ import annotations
 import logging
 from abc import abstractmethod
 from dataclasses import dataclass, replace
-from numbers import Integral
 from typing import Any, ClassVar, Literal, NamedTuple
 
 from pydantic import BaseModel, ConfigDict, ValidationError
@@ -13,7 +12,7 @@ from pydantic import BaseModel, ConfigDict, ValidationError
 from matchstage import machine
 from matchstage.data.interactions import Interactions
 from matchstage.data.reading.logs import read
-from matchstage.errors import InputError
+from matchstage.errors import InputError, whole_number
 from matchstage.evaluation.cases import Cases, held_out_cases, note_leak
 from matchstage.recommender.ranker import FALLBACK, Channel, Ranker, popular_channel
 from matchstage.recommender.recommender import Recommender
@@ -93,16 +92,15 @@ class Model(BaseModel):
         `validation` is (histories, targets) to stop early on, in place of users held out of the
         log. The same log, settings, seed and threads give the same model.
         """
-        if not isinstance(seed, Integral) or not 0 <= int(seed) < 2**63:
-            raise InputError(f"The seed must be a whole number from 0 to 2**63 - 1, not {seed}.")
         if validation is not None and not (
             isinstance(validation, tuple | list) and len(validation) == 2
         ):
             raise InputError("validation takes a pair: (histories, targets).")
         self._note_idle_settings()
-        log, seed = read(log), int(seed)
+        log, seed = read(log), whole_number(seed, "seed", least=0)
+        if self.sequential:
+            log.note_order()
         if self.sequential and not log.ordered:
-            notes.info(f"{log.source} has no times or positions, so its rows give the order.")
             log = replace(log, choices=replace(log.choices, ordered=True))
         seen: Seen = "keep" if log.repeat_share >= REPEATS_THAT_MATTER else "drop"
         notes.info(

@@ -50,4 +50,4 @@ def _channel(tree: Tree) -> Channel:
         return kinds[kind](**state)
 
     encoder, index = build(ENCODERS, tree["encoder"]), build(INDEXES, tree["index"])
-    return Channel(tree["name"], encoder, index, tree["weights"])
+    return Channel(tree["name"], encoder, index, tree["weights"], tree["taught"])

@@ -10,6 +10,7 @@ from matchstage.errors import InputError
 from matchstage.index.base import NO_ITEM, Filter, Queries
 from matchstage.recommender.ranker import Channel
 
+SIGN_ITEMS = 5
 ROUNDING = 1e-5
 """Eigenvalues below this share of the largest are zeros that float32 has blurred."""
 
@@ -18,6 +19,7 @@ def leading_interests(
     channel: Channel, history: Histories, count: int, k: int, where: Filter
 ) -> Iterator[tuple[float, float, Floats, Ints, Floats]]:
     """For one history, each interest's eigenvalue, share, direction, top items and their scores."""
+    history = channel.usable(history)
     # Any history shows whether the model makes matrices.
     query = channel.encoder.encode(history if len(history.items) else Histories.of([[0]]))
     if query.matrices is None:
@@ -30,15 +32,16 @@ def leading_interests(
     positive = np.flatnonzero(values > ROUNDING * np.abs(values).max())[::-1]
     for at in positive[:count]:
         # λ(α·y)² is even in α, so both signs are searched, each by its tangent at y = α.
-        sides = [vectors[:, at], -vectors[:, at]]
-        tops = [
-            channel.index.search(Queries(2 * values[at] * side[None]), k, where) for side in sides
-        ]
-        real = tops[0].rows != NO_ITEM
-        # The side with the closer items counts. The whole query would favour the stronger taste,
-        # which the far side of a weaker one leans towards.
-        side = np.argmax([top.scores[real].sum() for top in tops])
-        rows, scores = (part[real] for part in tops[side])
+        sides = np.stack([vectors[:, at], -vectors[:, at]])
+        tangents = 2 * values[at] * sides
+        # The side with the closer items counts, whatever the filter. The whole query would favour
+        # the stronger taste, which the far side of a weaker one leans towards.
+        closest = channel.index.search(
+            Queries(tangents), min(SIGN_ITEMS, len(channel.index)), Filter()
+        )
+        side = closest.scores.sum(1).argmax()
+        top = channel.index.search(Queries(tangents[side, None]), k, where)
+        rows, scores = (part[top.rows != NO_ITEM] for part in top)
         yield (
             float(values[at]),
             float(values[at] / values[positive].sum()),

@@ -31,6 +31,11 @@ class Channel:
     index: Index
     weights: dict[str, Floats] = field(default_factory=dict)
     """The trainable weights that the encoder and the index do not already hold."""
+    taught: Mask | None = None
+    """The items that training said anything about, if not all. The others' vectors are noise."""
+
+    def usable(self, histories: Histories) -> Histories:
+        return histories if self.taught is None else histories.where(self.taught[histories.items])
 
     def search(self, histories: Histories, k: int, where: Filter) -> Top:
         return self.index.search(self.encoder.encode(histories), k, where)
@@ -84,6 +89,7 @@ class Ranker:
 
     def _rank(self, histories: Histories, k: int, allowed: Mask | None, barred: Histories) -> Lists:
         rows, scores = Top.empty(len(histories), k)
+        histories = self.channel.usable(histories)
         if len(known := np.flatnonzero(histories.lengths)):
             where = Filter(allowed, barred.take(known))
             rows[known], scores[known] = self.channel.search(histories.take(known), k, where)

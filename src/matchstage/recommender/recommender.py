@@ -6,7 +6,6 @@ import logging
 import os
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
-from numbers import Integral
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
 
@@ -16,7 +15,7 @@ from matchstage.arrays import Ints, Mask
 from matchstage.data.histories import Histories
 from matchstage.data.interactions import Interactions
 from matchstage.data.vocabulary import Texts, Vocabulary
-from matchstage.errors import InputError
+from matchstage.errors import InputError, whole_number
 from matchstage.index.base import NO_ITEM, Filter
 from matchstage.recommender import file
 from matchstage.recommender.interests import leading_interests
@@ -59,7 +58,9 @@ class Recommender:
         """The top k after a history: the stored one of `user`, then `items`, oldest first."""
         history, unknown = self._history(items, user)
         allowed = self._allowed(exclude, only)
-        lists = self.ranker.rank(history, checked_k(k), drop_seen=self.drops(seen), allowed=allowed)
+        lists = self.ranker.rank(
+            history, whole_number(k, "k"), drop_seen=self.drops(seen), allowed=allowed
+        )
         real = lists.rows != NO_ITEM
         return Hits(
             items=self.items.take(lists.rows[real]),
@@ -67,7 +68,7 @@ class Recommender:
             channels=[self.ranker.sources[source] for source in lists.sources[real].tolist()],
             names=None if self.names is None else self.names.take(lists.rows[real]),
             unknown=unknown,
-            fallback=not len(history.items),
+            fallback=not len(self.ranker.channel.usable(history).items),
         )
 
     def similar(
@@ -95,8 +96,10 @@ class Recommender:
         if unknown:
             notes.warning(f"Skipped items that the model does not know: {', '.join(unknown[:10])}.")
         where = Filter(self._allowed(exclude, only), history if self.drops(seen) else None)
-        k = min(checked_k(k), len(self.items))
-        found = leading_interests(self.ranker.channel, history, checked_k(count, "count"), k, where)
+        k = min(whole_number(k, "k"), len(self.items))
+        found = leading_interests(
+            self.ranker.channel, history, whole_number(count, "count"), k, where
+        )
         return [
             Interest(
                 weight,
@@ -223,17 +226,11 @@ class Recommender:
         drop_seen: bool,
         allowed: Mask | None,
     ) -> Iterator[pl.DataFrame]:
-        k, order = min(checked_k(k), len(self.items)), owners.natural_order()
+        k, order = min(whole_number(k, "k"), len(self.items)), owners.natural_order()
         for part in batches(histories.lengths[order], k):
             rows = order[part]
             lists = self.ranker.rank(histories.take(rows), k, drop_seen=drop_seen, allowed=allowed)
             yield lists_table(lists, owners.take(rows), self.items, self.ranker.sources, self.names)
-
-
-def checked_k(k: Any, name: str = "k") -> int:
-    if isinstance(k, bool) or not isinstance(k, Integral) or int(k) < 1:
-        raise InputError(f"{name} must be a whole number from 1 up, not {k!r}.")
-    return int(k)
 
 
 def load(path: str | os.PathLike[str], *, verify: bool = False) -> Recommender:

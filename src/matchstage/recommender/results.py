@@ -29,7 +29,7 @@ class Hits:
     unknown: list[str]
     """The history's items that the model does not know, and skipped."""
     fallback: bool
-    """There was no known history, so these are just the popular items."""
+    """The model could use nothing of the history, so these are just the popular items."""
 
     def __len__(self) -> int:
         return len(self.items)

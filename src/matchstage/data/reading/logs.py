@@ -18,8 +18,10 @@ from matchstage.data.reading.numbers import liked, read_numbers
 from matchstage.data.reading.reuse import completed
 from matchstage.data.reading.sources import ROW, Source, open_source
 from matchstage.data.reading.times import read_times
+from matchstage.data.vocabulary import Vocabulary
 from matchstage.errors import InputError
 
+SCRAMBLE = np.uint32(0x45D9F3B)
 REQUIRED = ("user", "item")
 
 
@@ -123,7 +125,7 @@ def _events(source: Source, choices: Choices) -> Interactions:
         raise InputError(f"No row of {source.name} is left ({reasons}). {fix}")
 
     frame = pl.DataFrame({**events, "item": items.rows}).filter(pl.Series(sieve.kept))
-    frame = _in_order(frame, choices.ordered)
+    frame = _in_order(frame, choices.ordered, users.vocabulary, items.vocabulary)
     if merged := int(sieve.kept.sum()) - frame.height:
         sieve.left_out["merged duplicate"] = merged
     histories = Histories(
@@ -165,12 +167,22 @@ def _without_headers(source: Source, named: dict[str, str]) -> Source:
     return replace(source, table=table.remove(is_header))
 
 
-def _in_order(events: pl.DataFrame, ordered: bool) -> pl.DataFrame:
-    """By user, then time and position. Ties go by item, so the order of rows changes nothing."""
+def _in_order(
+    events: pl.DataFrame, ordered: bool, users: Vocabulary, items: Vocabulary
+) -> pl.DataFrame:
+    """By user, then time and position, with exact duplicates merged."""
     keys = [column for column in events.columns if column != "item"]
     if keys == ["user"]:
         # With no time to tell a duplicate from a second purchase, both rows stay. So does their
         # order, which a session model takes for that of the events.
         return events.sort(keys, maintain_order=True)
-    events = events.sort(keys, maintain_order=True) if ordered else events.sort(*keys, "item")
+    if ordered:
+        events = events.sort(keys, maintain_order=True)
+    else:
+        # Ties take an order that the rows' order does not change. It differs from user to user,
+        # or a session model would learn it and be rewarded for that in evaluation.
+        ties = users.keys[events["user"].to_numpy()] ^ items.keys[events["item"].to_numpy()]
+        for _ in range(2):
+            ties = (ties ^ ties >> 16) * SCRAMBLE
+        events = events.sort(*keys, pl.Series(ties))
     return events.filter(pl.any_horizontal(pl.all().ne_missing(pl.all().shift())))

@@ -51,7 +51,11 @@ class Loss:
         with self._hardware.autocast():
             scores = ((queries @ items.T).float() + bias.T)[:, : scored.candidates.size]
         negative = np.ones(scores.shape, bool)
-        negative[scored.own.owners, scored.own.items] = False
+        if not (settings.negatives or settings.lags):
+            # As published, the negatives are the other sessions' items, where there are any.
+            negative[scored.own.owners, scored.own.items] = False
+            negative[~negative.any(1)] = True
+        negative[np.arange(len(negative)), scored.answers] = False
         given = (scores, scores.gather(1, tensor(scored.answers[:, None])), tensor(negative))
         losses = (
             _bpr(*given) if settings.loss == "bpr" else _bpr_max(*given, settings.score_penalty)

@@ -7,7 +7,6 @@ from torch.nn import functional
 from matchstage.index.quadratic import triangle
 from matchstage.models.sessions.settings import GRU4Rec, GRU4RecMatrix
 
-DEFAULT_HIDDEN = 128
 # With items of length 1, these keep the GRU's inputs and its part of the query at a useful size.
 INPUT_SPREAD = 0.5
 STATE_LENGTH = 2.0
@@ -78,7 +77,7 @@ class Network(nn.Module):
         matrix = settings if isinstance(settings, GRU4RecMatrix) else None
         self.rank = matrix.rank if matrix else 0
         self.half_space = bool(matrix and matrix.half_space)
-        hidden = settings.state_width or settings.hidden or DEFAULT_HIDDEN
+        hidden = settings.gru_width
         between = settings.dropout if settings.layers > 1 else 0
         self.gru = nn.GRU(
             settings.input_dimension or n,

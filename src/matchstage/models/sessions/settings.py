@@ -1,9 +1,16 @@
 """GRU4Rec (Hidasi et al., 2016 and 2018), with the heads of the matrix embedding paper."""
 
-from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Self
 
 import numpy as np
-from pydantic import NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
+from pydantic import (
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    model_validator,
+)
 
 from matchstage.data.histories import Histories
 from matchstage.data.splits import choose_rows
@@ -16,6 +23,8 @@ if TYPE_CHECKING:
     from matchstage.models.training.hardware import Hardware
     from matchstage.models.training.loop import Trainer
 
+Size = Annotated[int, Field(ge=1, le=2**31)]
+DEFAULT_HIDDEN = 128
 VALIDATION_CASES = 5_000
 AS_PUBLISHED: dict[str, Any] = {
     "input_dimension": 32,
@@ -54,12 +63,12 @@ class GRU4Rec(Neural):
     dimension: PositiveInt = 128
     """Of the item vectors that are searched."""
     hidden: PositiveInt | None = None
-    """The GRU's width. None where the state is the query, and so has the query's width."""
+    """The GRU's width. None is the query's width where the state is the query, and else 128."""
     layers: PositiveInt = 1
     """The GRU's depth."""
     input_dimension: PositiveInt | None = None
     """Of a separate table for the GRU's input. None shares the searched one."""
-    window: PositiveInt = 50
+    window: Size = 50
     """The latest events that a query reads. Longer sessions train in pieces of this length."""
     lags: NonNegativeInt = 8
     """The session's own items join the query, at weights that the GRU sets for each of this many
@@ -74,9 +83,9 @@ class GRU4Rec(Neural):
     """BPR-max's penalty on the squared scores of negatives."""
     negatives: Negatives = 1_024
     """Drawn for each step, beside the batch's own items."""
-    negative_power: NonNegativeFloat = 0.5
+    negative_power: Annotated[float, Field(ge=0, le=2)] = 0.5
     """Negatives are drawn by popularity to this power."""
-    batch_size: PositiveInt | None = None
+    batch_size: Size | None = None
     """Events a step. None takes a 64th of them, from 64 to 1,024."""
     dropout: Share = 0.3
     """Of the GRU's states."""
@@ -93,20 +102,26 @@ class GRU4Rec(Neural):
     fall to zero."""
 
     def __new__(cls, /, **settings: Any) -> "GRU4Rec":
-        heads: dict[Any, type[GRU4Rec]] = {"fc": GRU4RecFC, "matrix": GRU4RecMatrix}
-        return super().__new__(heads.get(settings.get("head"), cls) if cls is GRU4Rec else cls)
+        heads: dict[str, type[GRU4Rec]] = {"fc": GRU4RecFC, "matrix": GRU4RecMatrix}
+        if str(settings.get("head", "vector")) not in ("vector", *heads):
+            raise InputError(f"head is vector, fc or matrix, not {settings['head']!r}.")
+        return super().__new__(heads.get(str(settings.get("head")), cls) if cls is GRU4Rec else cls)
 
     @property
     def state_width(self) -> int | None:
         """What the GRU's width must be, where its state is the query."""
         return self.dimension
 
+    @property
+    def gru_width(self) -> int:
+        return self.state_width or self.hidden or DEFAULT_HIDDEN
+
     @model_validator(mode="after")
     def _parts_fit_together(self) -> Self:
         if self.state_width and self.hidden not in (None, self.state_width):
             raise ValueError(
                 f"this head needs hidden={self.state_width} at dimension={self.dimension}. "
-                "Set dimension alone, or use gru4rec-fc"
+                "Leave hidden unset, or put a dense layer after the GRU: gru4rec-fc, or a rank"
             )
         if self.lags and self.input_dimension:
             raise ValueError("lags needs the shared item table. Set lags=0 with input_dimension")

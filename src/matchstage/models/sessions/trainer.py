@@ -14,7 +14,7 @@ from matchstage.index.exact import ExactIndex
 from matchstage.machine import require_memory
 from matchstage.models.sessions import batches
 from matchstage.models.sessions.losses import Loss, Scored
-from matchstage.models.sessions.network import DEFAULT_HIDDEN, Network
+from matchstage.models.sessions.network import Network
 from matchstage.models.sessions.settings import GRU4Rec, GRU4RecMatrix
 from matchstage.models.training import spectral
 from matchstage.models.training.export import array, exported, live
@@ -152,7 +152,7 @@ class SessionTrainer:
 
     def _require_memory(self, sessions: Histories, items: int) -> None:
         settings, n = self.settings, self.settings.dimension
-        hidden = settings.state_width or settings.hidden or DEFAULT_HIDDEN
+        hidden = settings.gru_width
         query = n * n if isinstance(settings, GRU4RecMatrix) else n
         # The tables have a copy from the best cycle and one that is searched. Adam adds two.
         tables = items * (n + (settings.input_dimension or 0))

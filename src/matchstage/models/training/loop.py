@@ -3,7 +3,7 @@
 import logging
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Protocol, TypeAlias
 
 import numpy as np
@@ -87,7 +87,10 @@ def train(settings: Neural, job: Job) -> Fitted:
             run.cycle(f"Finish {cycle + 1} of {last}", everything, *paces)
         if last:
             notes.info(f"Finished on all the rows, at falling rates (cycles: {last}).")
-        return Fitted(run.trainer.channel(export=True), figures)
+        channel = run.trainer.channel(export=True)
+    with_others = everything.items[(everything.lengths > 1)[everything.owners]]
+    taught = np.bincount(with_others, minlength=items) > 0
+    return Fitted(channel if taught.all() else replace(channel, taught=taught), figures)
 
 
 class Run:

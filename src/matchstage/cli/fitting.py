@@ -120,8 +120,14 @@ def settings(
         (
             key,
             *(json.dumps(values[key]).strip('"') for values in (default, paper)),
-            " ".join((field.description or "").split()),
+            " ".join(_meaning(kind, key).split()),
         )
-        for key, field in kind.model_fields.items()
+        for key in kind.model_fields
     ]
     print_table(["setting", "default", "paper", "meaning"], rows)
+
+
+def _meaning(model: type, key: str) -> str:
+    """A model that only changes a setting's default keeps its parent's description."""
+    fields = (getattr(parent, "model_fields", {}).get(key) for parent in model.__mro__)
+    return next((field.description for field in fields if field and field.description), "")

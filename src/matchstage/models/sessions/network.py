@@ -1,5 +1,7 @@
 """From a session's item vectors to its queries, and from a table's rows to item vectors."""
 
+from typing import Any
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
@@ -68,6 +70,25 @@ class Memory(nn.Module):
         return functional.softplus(logits - distance.log()) * (lags >= 0)
 
 
+class _UnitRows(torch.autograd.Function):
+    """Rows over their lengths, in a third of the passes that autograd would make."""
+
+    @staticmethod
+    def forward(ctx: Any, rows: Tensor) -> Tensor:
+        inverse = (
+            torch.linalg.vector_norm(rows, dim=1, keepdim=True).clamp_min_(1e-12).reciprocal_()
+        )
+        units: Tensor = rows * inverse
+        ctx.save_for_backward(units, inverse)
+        return units
+
+    @staticmethod
+    def backward(ctx: Any, *outer: Tensor) -> Tensor:
+        (slope,), (units, inverse) = outer, ctx.saved_tensors
+        along = (slope * units).sum(1, keepdim=True)
+        return torch.addcmul(slope, units, along, value=-1).mul_(inverse)
+
+
 class Network(nn.Module):
     """The item tables stay outside. A query is q and then, for the matrix head, A's triangle."""
 
@@ -96,11 +117,7 @@ class Network(nn.Module):
         """A table's rows as they are searched."""
         if self.half_space:
             rows = torch.cat([rows[:, :-1], rows[:, -1:].exp()], 1)
-        return (
-            rows * (rows.square().sum(1, keepdim=True) + 1e-24).rsqrt()
-            if self.settings.scale
-            else rows
-        )
+        return _UnitRows.apply(rows) if self.settings.scale else rows  # type: ignore[no-any-return, no-untyped-call]
 
     def flat(self, vectors: Tensor) -> Tensor:
         """Item vectors in the queries' space, where a score is an inner product."""
@@ -137,7 +154,10 @@ class Network(nn.Module):
         return query if every_step else query[:, 0]
 
     def _dropout(self, values: Tensor, share: float) -> Tensor:
-        """Several times faster on a CPU than torch's, whose draws are slow."""
+        """Torch's draws are slow on a CPU, so each one here serves four values."""
         if not (self.training and share):
             return values
-        return values * torch.rand_like(values).ge_(share).div_(1 - share)
+        words = torch.empty(values.numel() // 4 + 1, dtype=torch.int64, device=values.device)
+        draws = words.random_(-(2**63), None).view(torch.int16)[: values.numel()]
+        kept = draws.view(values.shape).float().ge_(share * 2**16 - 2**15)
+        return values * kept.div_(1 - share)

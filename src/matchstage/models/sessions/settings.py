@@ -96,10 +96,6 @@ class GRU4Rec(Neural):
     table_rate: PositiveFloat = 0.05
     """Adagrad's rate."""
     patience: PositiveInt | None = 1
-    """Stop after this many cycles with no real gain. None runs every cycle and keeps the best."""
-    finish: Finish = 1.0
-    """From the best cycle, go on for this share of the cycles run, on all the rows, while the rates
-    fall to zero."""
 
     def __new__(cls, /, **settings: Any) -> "GRU4Rec":
         heads: dict[str, type[GRU4Rec]] = {"fc": GRU4RecFC, "matrix": GRU4RecMatrix}
@@ -160,6 +156,7 @@ class GRU4RecFC(GRU4Rec):
     paper: ClassVar[dict[str, Any]] = AS_PUBLISHED | {"dimension": 55, "hidden": 10}
 
     head: Literal["fc"] = "fc"  # type: ignore[assignment]
+    finish: Finish = 1.0
 
     @property
     def state_width(self) -> int | None:
@@ -177,12 +174,10 @@ class GRU4RecMatrix(GRU4Rec):
     }
 
     head: Literal["matrix"] = "matrix"  # type: ignore[assignment]
+    finish: Finish = 1.0
     dimension: PositiveInt = 32
-    """Of the item vectors that are searched."""
     scale: PositiveFloat | None = 5.0
-    """Items have length 1, and queries are multiplied by this. None leaves both as they are."""
     table_rate: PositiveFloat = 0.1
-    """Adagrad's rate."""
     rank: PositiveInt | None = 8
     """A is Σ vvᵀ over this many vectors from the state, plus Σ w·yyᵀ over the session's items.
     None is the paper's head: the state itself is A, with no q and no b."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -16,6 +17,9 @@ from matchstage.errors import InputError
 from matchstage.machine import thread_count
 
 SMALL_RESULT = 2**21
+# oneDNN compiles a kernel for each shape of product, and by default keeps too few for sessions
+# of many lengths. It reads this when it is first used.
+os.environ.setdefault("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "8192")
 _TORCH_STATE = threading.RLock()
 
 

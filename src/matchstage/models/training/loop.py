@@ -24,6 +24,8 @@ CUTOFF = 100
 REAL_GAIN = 1.003
 REAL_LOSS = 0.98
 UNVALIDATED_CYCLES = 12
+LEAST_FINISH = 0.1
+"""Held-out users need some cycles to count as much as the others."""
 DIVERGED_LOSS = 10
 """Times the first step's loss, which is about that of guessing."""
 
@@ -81,7 +83,8 @@ def train(settings: Neural, job: Job) -> Fitted:
         else:
             fallback = popular_channel(FALLBACK, histories.sets(), items)
             cycles, figures = run.until_best(histories, Validation(cases, drop_seen, fallback))
-        last = max(math.ceil(settings.finish * cycles), int(histories is not everything))
+        share = max(settings.finish, 0 if histories is everything else LEAST_FINISH)
+        last = math.ceil(share * cycles)
         for cycle in range(last):
             paces = 1 - cycle / last, 1 - (cycle + 1) / last
             run.cycle(f"Finish {cycle + 1} of {last}", everything, *paces)

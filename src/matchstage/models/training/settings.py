@@ -31,7 +31,7 @@ class Neural(Model):
     """Stop after this many cycles with no real gain. None runs every cycle and keeps the best."""
     finish: Finish = 0.5
     """From the best cycle, go on for this share of the cycles run, on all the rows, while the rates
-    fall to zero. Users held out for validation get one such cycle even at 0."""
+    fall to zero. It is at least 0.1 where users were held out for validation."""
     learning_rate: PositiveFloat = 3e-3
     """Adam's rate."""
     precision: Literal["auto", "bf16", "fp32"] = "auto"

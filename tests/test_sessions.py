@@ -316,3 +316,17 @@ def test_interests_on_the_command_line(two_tastes, cli, write, tmp_path):
     vector.save(tmp_path / "m")
     outcome = cli("interests", tmp_path / "m", "--items", "1")
     assert (outcome.code, "gru4rec-matrix" in outcome.err) == (2, True)
+
+
+def test_unit_item_vectors_have_autograds_gradient():
+    trainer = trainer_of()
+    rows, slope = torch.randn(5, 128, requires_grad=True), torch.randn(5, 128)
+    ours, plain = trainer.network.item_vectors(rows), functional.normalize(rows)
+    torch.testing.assert_close(ours, plain)
+    torch.testing.assert_close(*(torch.autograd.grad(out, rows, slope) for out in (ours, plain)))
+
+
+def test_dropout_drops_its_share_and_keeps_the_mean():
+    dropped = trainer_of().network._dropout(torch.ones(301, 333), 0.3)
+    assert float((dropped == 0).float().mean()) == pytest.approx(0.3, abs=0.01)
+    assert float(dropped.mean()) == pytest.approx(1, abs=0.01)

@@ -64,14 +64,14 @@ def _products(queries: Queries, items: Floats, out: Floats) -> None:
     if queries.matrices is None:
         np.matmul(queries.linear, items.T, out=out)
         return
+    blocks = [slice(at, at + FLATTENED_AT_ONCE) for at in range(0, len(items), FLATTENED_AT_ONCE)]
+    if len(queries) < QUERIES_WORTH_FLATTENING:
+        for block in blocks:
+            quadratic = quadratic_scores(queries.matrices, items[block])
+            np.add(quadratic, queries.linear @ items[block].T, out=out[:, block])
+        return
     flat = flat_queries(queries.linear, queries.matrices)
     space = np.empty((flat.shape[1], FLATTENED_AT_ONCE), np.float32)
-    for first in range(0, len(items), FLATTENED_AT_ONCE):
-        some, scores = (
-            items[first : first + FLATTENED_AT_ONCE],
-            out[:, first : first + FLATTENED_AT_ONCE],
-        )
-        if len(queries) < QUERIES_WORTH_FLATTENING:
-            np.add(quadratic_scores(queries.matrices, some), queries.linear @ some.T, out=scores)
-        else:
-            np.matmul(flat, flat_items(some, space[:, : len(some)]), out=scores)
+    for block in blocks:
+        some = items[block]
+        np.matmul(flat, flat_items(some, space[:, : len(some)]), out=out[:, block])

@@ -5,6 +5,7 @@ import signal
 import subprocess
 import sys
 from dataclasses import replace
+from functools import cache
 
 import numpy as np
 import polars as pl
@@ -28,17 +29,29 @@ def quick(model):
     return model(cycles=2) if issubclass(model, Neural) else model()
 
 
+@pytest.fixture(scope="module")
+def fit(split):
+    return cache(lambda name: MODELS[name]().fit(split.train))
+
+
 @pytest.fixture(scope="module", params=MODELS)
-def fitted(request, split):
-    return MODELS[request.param]().fit(split.train)
+def fitted(request, fit):
+    return fit(request.param)
 
 
-@pytest.fixture(scope="module", params=INDEXES)
-def recommender(request, fitted):
-    channel = fitted.ranker.channel
-    return with_index(
-        fitted, INDEXES[request.param].build(channel.index.vectors, channel.index.bias)
-    )
+# Every model under exact search, and every other index under each kind of encoder that it serves.
+PAIRS = [(name, "exact") for name in MODELS] + [
+    (name, kind)
+    for kind, index in INDEXES.items()
+    for name in ("recvae", "gru4rec-matrix")
+    if kind != "exact" and MODELS[name].form in index.serves
+]
+
+
+@pytest.fixture(scope="module", params=PAIRS, ids="+".join)
+def recommender(request, fit):
+    name, kind = request.param
+    return fit(name).with_index(kind)
 
 
 @pytest.fixture(scope="module")
@@ -227,7 +240,8 @@ class TestEvaluationIsHonest:
     def test_a_constant_scorer_lands_at_chance(self, recommender, split):
         index = recommender.ranker.channel.index
         vectors = recommender.ranker.channel.encoder.encode(split.train.histories).linear
-        flat = type(index).build(np.zeros((len(index), vectors.shape[1])), np.zeros(len(index)))
+        zeros = np.zeros((len(index), vectors.shape[1]), np.float32)
+        flat = type(index).build(zeros, np.zeros(len(index), np.float32))
         result = ms.evaluate(with_index(recommender, flat), split.histories, split.targets, k=200)
         assert result.metrics["recall@200"].mean == pytest.approx(200 / len(index), abs=0.06)
 

@@ -9,6 +9,7 @@ __version__ = "0.1.0"
 _HOMES = {
     "read": "data.reading.logs",
     "splits": "data.splits",
+    "index": "index",
     "Interactions": "data.interactions",
     "load": "recommender.recommender",
     "Recommender": "recommender.recommender",
@@ -20,6 +21,7 @@ _HOMES = {
 }
 
 if TYPE_CHECKING:
+    from matchstage import index as index
     from matchstage.data import splits as splits
     from matchstage.data.interactions import Interactions as Interactions
     from matchstage.data.reading.logs import read as read

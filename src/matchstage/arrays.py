@@ -15,3 +15,10 @@ def read_only(array: np.ndarray) -> np.ndarray:
     view = array.view()
     view.flags.writeable = False
     return view
+
+
+def plain(array: np.ndarray, dtype: type) -> np.ndarray:
+    """Contiguous and writable, copied only if it is not, so that one compiled kernel takes it."""
+    return (
+        array if array.flags.carray and array.dtype == dtype else np.array(array, dtype, order="C")
+    )

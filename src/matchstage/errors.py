@@ -9,6 +9,8 @@ class InputError(ValueError):
 
 
 def whole_number(value: Any, name: str, least: int = 1) -> int:
+    if type(value) is int and least <= value < 2**63:
+        return value
     if (
         isinstance(value, bool)
         or not isinstance(value, Integral)

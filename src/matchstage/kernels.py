@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from numba import njit
+from numba.extending import register_jitable
 
 
 def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -12,3 +13,8 @@ def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
         return njit(nogil=True, cache=True)(function)
     except RuntimeError:
         return njit(nogil=True)(function)
+
+
+def inlined(function: Callable[..., Any]) -> Callable[..., Any]:
+    """A part of kernels. It cannot allocate, and so counts no references in their inner loops."""
+    return register_jitable(_nrt=False, forceinline=True, error_model="numpy")(function)

@@ -9,7 +9,17 @@ from typing import Annotated, Any, Literal
 
 import typer
 
-from matchstage.cli.options import LogFile, Reading, Threads, check_output, limited_to, reads_logs
+from matchstage.cli.options import (
+    IndexName,
+    LogFile,
+    ModelOutput,
+    Reading,
+    Recall,
+    Threads,
+    check_output,
+    limited_to,
+    reads_logs,
+)
 from matchstage.cli.terminal import print_table, printable
 from matchstage.errors import InputError
 
@@ -31,9 +41,7 @@ def inspect(log: LogFile, *, reading: Reading) -> None:
 @reads_logs
 def fit(
     log: LogFile,
-    output: Annotated[
-        Path, typer.Option("--output", "-o", metavar="MODEL", help="The file to write.")
-    ],
+    output: ModelOutput,
     model: Annotated[
         str, typer.Option(metavar="NAME", help="`settings` lists the models.")
     ] = DEFAULT_MODEL,
@@ -44,9 +52,8 @@ def fit(
         list[str] | None,
         typer.Option("--set", metavar="KEY=VALUE", help="Change a setting; repeatable."),
     ] = None,
-    index: Annotated[
-        Literal["auto", "exact"], typer.Option(help="How the items are searched.")
-    ] = "auto",
+    index: IndexName = "auto",
+    recall: Recall = 0.95,
     catalog: Annotated[
         Path | None, typer.Option(metavar="FILE", help="A table of items and their names.")
     ] = None,
@@ -87,9 +94,10 @@ def fit(
                 Reading().read(part, events.choices) for part in (valid_histories, valid_targets)
             )
             validation = past, future
-        fitted = replace(
-            chosen.fit(events, validation=validation, seed=seed, device=device), names=names
+        fitted = chosen.fit(
+            events, validation=validation, index=index, recall=recall, seed=seed, device=device
         )
+        fitted = replace(fitted, names=names)
     (fitted.without_histories() if no_histories else fitted).save(output)
     megabytes, seconds = output.stat().st_size / 1e6, time.monotonic() - started
     notes.info(f"Saved {chosen.name} to {output} ({megabytes:,.1f} MB) in {seconds:.1f} s.")

@@ -27,6 +27,16 @@ def _column(role: str, text: str) -> Any:
 
 
 ModelFile = Annotated[Path, typer.Argument(metavar="MODEL", help="A model file from `fit`.")]
+ModelOutput = Annotated[
+    Path, typer.Option("--output", "-o", metavar="MODEL", help="The file to write.")
+]
+IndexName = Annotated[
+    Literal["auto", "exact", "ann", "flatten", "decomposition", "clustered"],
+    typer.Option("--index", case_sensitive=False, help="How the items are searched."),
+]
+Recall = Annotated[
+    float, typer.Option(metavar="R", help="The share of the exact top 100 that the index finds.")
+]
 LogFile = Annotated[
     Path, typer.Argument(metavar="LOG", help="CSV, TSV, gzip or Parquet; - for standard input.")
 ]

@@ -1,1 +1,15 @@
-"""From queries to the top items."""
+"""From queries to the top items. `build` and `load` give an index on its own."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from matchstage.index.standalone import ItemIndex, build, load
+
+__all__ = ["ItemIndex", "build", "load"]
+
+
+def __getattr__(name: str) -> Any:
+    if name not in __all__:
+        raise AttributeError(f"module 'matchstage.index' has no attribute {name!r}")
+    return getattr(import_module("matchstage.index.standalone"), name)

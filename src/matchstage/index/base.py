@@ -7,13 +7,13 @@ from typing import ClassVar, NamedTuple, Protocol
 
 import numpy as np
 
-from matchstage.arrays import Floats, Ints, Mask
-from matchstage.data.histories import Histories
+from matchstage.arrays import Floats, Ints
+from matchstage.index.filters import Filter
 
 NO_ITEM = -1
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False, slots=True)
 class Queries:
     """Item y with bias b scores yᵀAy + q·y + b."""
 
@@ -25,15 +25,12 @@ class Queries:
     def __len__(self) -> int:
         return len(self.linear)
 
+    @property
+    def form(self) -> str:
+        return "vector" if self.matrices is None else "matrix"
 
-@dataclass(frozen=True, eq=False)
-class Filter:
-    """Which items a search may return."""
-
-    allowed: Mask | None = None
-    """(items,), for every query."""
-    barred: Histories | None = None
-    """Further items to leave out, a row for each query."""
+    def take(self, rows: Ints | slice) -> Queries:
+        return Queries(self.linear[rows], None if self.matrices is None else self.matrices[rows])
 
 
 class Top(NamedTuple):
@@ -54,11 +51,6 @@ class Index(Protocol):
     """A dataclass whose fields are all that the model file keeps of it."""
 
     kind: ClassVar[str]
-
-    @classmethod
-    def build(cls, vectors: Floats, bias: Floats) -> Index:
-        """From (items, n) and (items,)."""
-        ...
 
     def __len__(self) -> int: ...
 

@@ -6,19 +6,26 @@ from typing import ClassVar
 import numpy as np
 
 from matchstage.arrays import Floats, Ints, read_only
-from matchstage.index.base import Filter, Queries, Top
+from matchstage.data.histories import Histories
+from matchstage.index.base import NO_ITEM, Queries, Top
+from matchstage.index.filters import Filter
 from matchstage.index.quadratic import flat_items, flat_queries, quadratic_scores
 from matchstage.index.topk import TopK
+from matchstage.storage import large
 
 SCORES_AT_ONCE = 2**23
 """Few enough to be read back from cache."""
 QUERIES_WORTH_FLATTENING = 4
 FLATTENED_AT_ONCE = 1_024
+MOST_GATHERED = 2**19
+"""Allowed items up to this many are copied out, and scored alone."""
 
 
 @dataclass(frozen=True, eq=False)
 class ExactIndex:
     kind: ClassVar[str] = "exact"
+    serves: ClassVar[tuple[str, ...]] = ("vector", "matrix")
+    """The forms of query that it takes."""
 
     vectors: Floats
     """(items, n)."""
@@ -27,6 +34,7 @@ class ExactIndex:
 
     @classmethod
     def build(cls, vectors: Floats, bias: Floats) -> "ExactIndex":
+        """From (items, n) and (items,)."""
         return cls(
             np.asarray(vectors, np.float32, order="C"), np.asarray(bias, np.float32, order="C")
         )
@@ -35,19 +43,30 @@ class ExactIndex:
         return len(self.vectors)
 
     def search(self, queries: Queries, k: int, where: Filter) -> Top:
+        if where.allowed is not None and where.allowed.count <= min(len(self) // 2, MOST_GATHERED):
+            return self._search_among(where.allowed.rows, queries, k, where.barred)
         batch = len(queries)
         best = TopK(batch, k, where.barred)
         step = -(-len(self) // max(round(batch * len(self) / SCORES_AT_ONCE), 1))
         space = np.empty(batch * step, np.float32)
-        for first in range(0, len(self), step):
-            block = slice(first, first + step)
+        for block in large.runs(self.vectors, step):
             bias = self.bias[block]
             if where.allowed is not None:
-                bias = np.where(where.allowed[block], bias, -np.inf)
+                bias = np.where(where.allowed.mask(block.start, len(bias)), bias, -np.inf)
             scores = space[: batch * len(bias)].reshape(batch, len(bias))
             _products(queries, self.vectors[block], scores)
-            best.offer(scores, read_only(bias), first)
+            best.offer(scores, read_only(bias), block.start)
         return best.result()
+
+    def _search_among(self, rows: Ints, queries: Queries, k: int, barred: Histories | None) -> Top:
+        if not len(rows):
+            return Top.empty(len(queries), k)
+        if barred is not None:
+            places = np.minimum(np.searchsorted(rows, barred.items), len(rows) - 1)
+            barred = Histories(barred.offsets, places).where(rows[places] == barred.items)
+        few = ExactIndex(self.vectors.take(rows, 0), self.bias[rows])
+        places, scores = few.search(queries, k, Filter(None, barred))
+        return Top(np.where(places == NO_ITEM, NO_ITEM, rows[places]).astype(np.int32), scores)
 
     def score(self, queries: Queries, rows: Ints) -> Floats:
         items = self.vectors[rows]

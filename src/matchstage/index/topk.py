@@ -23,8 +23,7 @@ LOWEST_SCORE = np.finfo(np.float32).min
 
 class TopK:
     def __init__(self, batch: int, k: int, barred: Histories | None) -> None:
-        # A key holds the score above the reversed row, so one comparison settles ties too.
-        # Each query has a heap of them, worst first, which starts full of -inf.
+        # Each query has a heap of sort keys, worst first, which starts full of -inf.
         nothing = _ordered(np.array(-np.inf, np.float32).view(np.int32)).astype(np.int64) << 32
         self._heaps = np.full((batch, k), nothing)
         self._barred = barred
@@ -70,7 +69,6 @@ def _collect(
     groups, k = maxima.shape[1], heaps.shape[1]
     reaching, passing = np.empty(groups, np.uint32), np.empty(len(bias) + 1, np.uint32)
     passed = np.empty(len(bias) + 1, np.float32)
-    passed_bits = passed.view(np.int32)
     for query in range(len(scores)):
         # Both scans write every entry and advance past the ones that stay, so neither branches.
         floor, reached, count = floors[query], 0, 0
@@ -81,12 +79,11 @@ def _collect(
             for group in reaching[:reached]:
                 column = np.uint32(start + group)
                 if column < len(bias):
-                    # Adding zero makes -0.0 the same key as 0.0.
-                    score = scores[query, column] + bias[column] + np.float32(0)
+                    score = scores[query, column] + bias[column]
                     passing[count], passed[count] = column, score
                     count += score >= floor
         for at in range(count):
-            key = _ordered(np.int64(passed_bits[at])) << 32 | LAST_ROW - (first + passing[at])
+            key = sort_key(passed[at], first + passing[at])
             if key <= heaps[query, 0]:
                 continue
             place = 0
@@ -98,6 +95,14 @@ def _collect(
                 heaps[query, place] = heaps[query, child]
                 place = child
             heaps[query, place] = key
+
+
+@register_jitable
+def sort_key(score: Any, row: Any) -> Any:
+    """The score above the reversed row, so that one comparison settles ties too."""
+    # Adding zero makes -0.0 the same key as 0.0.
+    bits = np.float32(score + np.float32(0)).view(np.int32)
+    return _ordered(np.int64(bits)) << 32 | LAST_ROW - row
 
 
 @register_jitable

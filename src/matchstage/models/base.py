@@ -14,6 +14,7 @@ from matchstage.data.interactions import Interactions
 from matchstage.data.reading.logs import read
 from matchstage.errors import InputError, whole_number
 from matchstage.evaluation.cases import Cases, held_out_cases, note_leak
+from matchstage.index.choosing import RECALL, check_request
 from matchstage.recommender.ranker import FALLBACK, Channel, Ranker, popular_channel
 from matchstage.recommender.recommender import Recommender
 from matchstage.recommender.record import Record, Seen
@@ -53,6 +54,8 @@ class Model(BaseModel):
     name: ClassVar[str]
     sequential: ClassVar[bool] = False
     """Whether it reads a history in order, and predicts the next event."""
+    form: ClassVar[str] = "vector"
+    """Of its queries."""
     paper: ClassVar[dict[str, Any]] = {}
     """Where the published settings differ from the defaults."""
     needs: ClassVar[dict[str, tuple[str, Any]]] = {}
@@ -83,6 +86,8 @@ class Model(BaseModel):
         log: Any,
         *,
         validation: tuple[Any, Any] | None = None,
+        index: str = "auto",
+        recall: float = RECALL,
         seed: int = 0,
         threads: int | None = None,
         device: str = "cpu",
@@ -96,6 +101,7 @@ class Model(BaseModel):
             isinstance(validation, tuple | list) and len(validation) == 2
         ):
             raise InputError("validation takes a pair: (histories, targets).")
+        check_request(index, recall, self.form)
         self._note_idle_settings()
         log, seed = read(log), whole_number(seed, "seed", least=0)
         if self.sequential:
@@ -114,11 +120,12 @@ class Model(BaseModel):
             note_leak(log.users, log.histories, targets.users, cases)
         with machine.threads(threads):
             fitted = self.learn(Job(log, cases, seen == "drop", seed, device))
-        ranker = Ranker(fitted.channel, popular_channel(FALLBACK, log.sets, len(log.items)))
-        record = Record(
-            self.name, self.model_dump(mode="json"), seed, log.choices, seen, fitted.validation
-        )
-        return Recommender(log.items, ranker, record, log.users, log.histories)
+            ranker = Ranker(fitted.channel, popular_channel(FALLBACK, log.sets, len(log.items)))
+            record = Record(
+                self.name, self.model_dump(mode="json"), seed, log.choices, seen, fitted.validation
+            )
+            exact = Recommender(log.items, ranker, record, log.users, log.histories)
+            return exact.with_index(index, recall)
 
     def _note_idle_settings(self) -> None:
         start = type(self)(preset=self.preset)

@@ -1,6 +1,5 @@
 """A recommender's parts to and from the tree that an archive holds."""
 
-from dataclasses import asdict, fields, is_dataclass
 from typing import Any
 
 from matchstage.data.choices import Choices
@@ -12,21 +11,16 @@ from matchstage.encoders.sequence import SequenceEncoder
 from matchstage.index.registry import INDEXES
 from matchstage.recommender.ranker import Channel, Ranker
 from matchstage.recommender.record import Record
+from matchstage.storage import parts
 from matchstage.storage.archive import Tree
 
 ENCODERS = {encoder.kind: encoder for encoder in (BlankEncoder, BagEncoder, SequenceEncoder)}
 
 
-def to_tree(part: Any) -> Any:
-    """Any part as its fields, with the `kind` of an encoder or an index."""
-    if isinstance(part, Record):
-        return asdict(part)
-    if isinstance(part, Ranker):
-        return {"channels": [to_tree(part.channel)], "fallback": to_tree(part.fallback)}
-    if not is_dataclass(part):
-        return part
-    kind = {"kind": part.kind} if hasattr(part, "kind") else {}
-    return kind | {entry.name: to_tree(getattr(part, entry.name)) for entry in fields(part)}
+def to_tree(recommender: Any) -> Tree:
+    tree: Tree = parts.to_tree(recommender)
+    tree["ranker"] = {"channels": [tree["ranker"].pop("channel")], **tree["ranker"]}
+    return tree
 
 
 def from_tree(tree: Tree) -> dict[str, Any]:
@@ -44,10 +38,6 @@ def from_tree(tree: Tree) -> dict[str, Any]:
 
 
 def _channel(tree: Tree) -> Channel:
-    def build(kinds: dict[str, Any], state: Tree) -> Any:
-        if (kind := state.pop("kind")) not in kinds:
-            raise ValueError(f"this release has no {kind!r}, which a newer one may")
-        return kinds[kind](**state)
-
-    encoder, index = build(ENCODERS, tree["encoder"]), build(INDEXES, tree["index"])
+    encoder = parts.from_tree(ENCODERS, tree["encoder"])
+    index = parts.from_tree(INDEXES, tree["index"])
     return Channel(tree["name"], encoder, index, tree["weights"], tree["taught"])

@@ -7,7 +7,9 @@ import numpy as np
 from matchstage.arrays import Floats, Ints
 from matchstage.data.histories import Histories
 from matchstage.errors import InputError
-from matchstage.index.base import NO_ITEM, Filter, Queries
+from matchstage.index.base import NO_ITEM, Queries
+from matchstage.index.exact import ExactIndex
+from matchstage.index.filters import Filter
 from matchstage.recommender.ranker import Channel
 
 SIGN_ITEMS = 5
@@ -19,15 +21,17 @@ def leading_interests(
     channel: Channel, history: Histories, count: int, k: int, where: Filter
 ) -> Iterator[tuple[float, float, Floats, Ints, Floats]]:
     """For one history, each interest's eigenvalue, share, direction, top items and their scores."""
-    history = channel.usable(history)
-    # Any history shows whether the model makes matrices.
-    query = channel.encoder.encode(history if len(history.items) else Histories.of([[0]]))
-    if query.matrices is None:
+    if channel.form != "matrix":
         raise InputError(
             f"{channel.name} makes no matrix, so it has no interests. Fit --model gru4rec-matrix."
         )
-    if not len(history.items):
+    if not len((history := channel.usable(history)).items):
         return
+    query = channel.encoder.encode(history)
+    assert query.matrices is not None
+    assert isinstance(channel.index, ExactIndex)
+    # An approximate index was not calibrated on such queries.
+    index = ExactIndex(channel.index.vectors, channel.index.bias)
     values, vectors = np.linalg.eigh(query.matrices[0])
     positive = np.flatnonzero(values > ROUNDING * np.abs(values).max())[::-1]
     for at in positive[:count]:
@@ -36,11 +40,9 @@ def leading_interests(
         tangents = 2 * values[at] * sides
         # The side with the closer items counts, whatever the filter. The whole query would favour
         # the stronger taste, which the far side of a weaker one leans towards.
-        closest = channel.index.search(
-            Queries(tangents), min(SIGN_ITEMS, len(channel.index)), Filter()
-        )
+        closest = index.search(Queries(tangents), min(SIGN_ITEMS, len(index)), Filter())
         side = closest.scores.sum(1).argmax()
-        top = channel.index.search(Queries(tangents[side, None]), k, where)
+        top = index.search(Queries(tangents[side, None]), k, where)
         rows, scores = (part[top.rows != NO_ITEM] for part in top)
         yield (
             float(values[at]),

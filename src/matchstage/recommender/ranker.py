@@ -11,13 +11,13 @@ import numpy as np
 from matchstage.arrays import Floats, Ints, Mask
 from matchstage.data.histories import Histories
 from matchstage.encoders.base import BlankEncoder, Encoder
-from matchstage.index.base import NO_ITEM, Filter, Index, Top
+from matchstage.index.base import NO_ITEM, Index, Top
+from matchstage.index.batches import shares
 from matchstage.index.exact import ExactIndex
-from matchstage.machine import in_parallel, thread_count
+from matchstage.index.filters import Allowed, Filter
+from matchstage.machine import in_parallel
 
 FALLBACK = "fallback"
-QUERIES_A_THREAD = 512
-LEAST_QUERIES_A_THREAD = 16
 RESULTS_AT_ONCE = 2**19
 EVENTS_AT_ONCE = 2**23
 
@@ -34,6 +34,11 @@ class Channel:
     taught: Mask | None = None
     """The items that training said anything about, if not all. The others' vectors are noise."""
 
+    @property
+    def form(self) -> str:
+        """Of its queries, which any history shows."""
+        return self.encoder.encode(Histories.of([[0]])).form
+
     def usable(self, histories: Histories) -> Histories:
         return histories if self.taught is None else histories.where(self.taught[histories.items])
 
@@ -43,8 +48,8 @@ class Channel:
 
 def popular_channel(name: str, sets: Histories, items: int) -> Channel:
     """An item scores the share of users who touched it, whatever the history."""
-    shares = np.bincount(sets.items, minlength=items) / len(sets)
-    return Channel(name, BlankEncoder(), ExactIndex.build(np.empty((items, 0)), shares))
+    touched = np.bincount(sets.items, minlength=items) / len(sets)
+    return Channel(name, BlankEncoder(), ExactIndex.build(np.empty((items, 0)), touched))
 
 
 class Lists(NamedTuple):
@@ -70,10 +75,10 @@ class Ranker:
         return len(self.fallback.index)
 
     def rank(
-        self, histories: Histories, k: int, *, drop_seen: bool, allowed: Mask | None = None
+        self, histories: Histories, k: int, *, drop_seen: bool, allowed: Allowed | None = None
     ) -> Lists:
         """The top k for each history, where every item of the histories is known."""
-        k, count, threads = min(k, len(self)), len(histories), thread_count()
+        k, count = min(k, len(self)), len(histories)
         lists = Lists(*Top.empty(count, k), np.zeros((count, k), np.uint8))
 
         def rank_part(part: Ints) -> None:
@@ -82,12 +87,12 @@ class Ranker:
             for whole, found in zip(lists, self._rank(batch, k, allowed, barred), strict=True):
                 whole[part] = found
 
-        rounds = -(-count // (QUERIES_A_THREAD * threads))
-        parts = max(min(rounds * threads, count // LEAST_QUERIES_A_THREAD), 1)
-        in_parallel(rank_part, np.array_split(np.arange(count), parts))
+        in_parallel(rank_part, shares(count))
         return lists
 
-    def _rank(self, histories: Histories, k: int, allowed: Mask | None, barred: Histories) -> Lists:
+    def _rank(
+        self, histories: Histories, k: int, allowed: Allowed | None, barred: Histories
+    ) -> Lists:
         rows, scores = Top.empty(len(histories), k)
         histories = self.channel.usable(histories)
         if len(known := np.flatnonzero(histories.lengths)):

@@ -11,13 +11,16 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
-from matchstage.arrays import Ints, Mask
+from matchstage.arrays import Ints
 from matchstage.data.histories import Histories
 from matchstage.data.interactions import Interactions
 from matchstage.data.vocabulary import Texts, Vocabulary
 from matchstage.errors import InputError, whole_number
-from matchstage.index.base import NO_ITEM, Filter
-from matchstage.recommender import file
+from matchstage.index.base import NO_ITEM
+from matchstage.index.choosing import RECALL
+from matchstage.index.filters import Allowed, Filter
+from matchstage.recommender import export, file
+from matchstage.recommender.indexing import reindexed
 from matchstage.recommender.interests import leading_interests
 from matchstage.recommender.lookup import as_ids, find
 from matchstage.recommender.ranker import Ranker, batches
@@ -166,6 +169,11 @@ class Recommender:
 
         return replace(self, names=read_names(catalog, self.items, self.record.choices))
 
+    def with_index(self, kind: str = "auto", recall: float = RECALL) -> Recommender:
+        """The same model under an index that finds `recall` of the exact top 100."""
+        ranker = reindexed(self.ranker, self.histories, kind, recall, self.drops(None))
+        return replace(self, ranker=ranker)
+
     def without_histories(self) -> Recommender:
         """The same model with no user ids and no events in it."""
         return replace(self, users=None, histories=None)
@@ -173,6 +181,10 @@ class Recommender:
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the one-file model. An earlier file is replaced only by a whole new one."""
         archive.write(Path(path), file.to_tree(self))
+
+    def export(self, folder: str | os.PathLike[str]) -> list[str]:
+        """Write the network, item vectors and ids as plain files, and return their names."""
+        return export.write(Path(folder), self.items, self.ranker, self.record)
 
     def read(self, source: Any, **choices: Any) -> Interactions:
         """Read a log the way that this model's own log was read."""
@@ -208,15 +220,13 @@ class Recommender:
             history = stored.take(row).followed_by(history) if ids else stored.take(row)
         return history, list(dict.fromkeys(ids[at] for at in np.flatnonzero(rows < 0)))
 
-    def _allowed(self, exclude: Ids | None, only: Ids | None) -> Mask | None:
-        if exclude is None and only is None:
-            return None
-        allowed = np.full(len(self.items), only is None)
-        for ids, argument in ((only, "only"), (exclude, "exclude")):
-            if ids is not None:
-                rows = self.item_rows(as_ids(ids, argument))
-                allowed[rows[rows >= 0]] = argument == "only"
-        return allowed
+    def _allowed(self, exclude: Ids | None, only: Ids | None) -> Allowed | None:
+        def known(ids: Ids | None, argument: str) -> Ints | None:
+            return (
+                None if ids is None else (rows := self.item_rows(as_ids(ids, argument)))[rows >= 0]
+            )
+
+        return Allowed.of(len(self.items), known(only, "only"), known(exclude, "exclude"))
 
     def _tables(
         self,
@@ -224,7 +234,7 @@ class Recommender:
         histories: Histories,
         k: int,
         drop_seen: bool,
-        allowed: Mask | None,
+        allowed: Allowed | None,
     ) -> Iterator[pl.DataFrame]:
         k, order = min(whole_number(k, "k"), len(self.items)), owners.natural_order()
         for part in batches(histories.lengths[order], k):
@@ -236,6 +246,8 @@ class Recommender:
 def load(path: str | os.PathLike[str], *, verify: bool = False) -> Recommender:
     """Open a model file by memory map. `verify` checks every checksum even above 1 GiB."""
     tree = archive.read(Path(path), verify=verify)
+    if "index" in tree:
+        raise InputError(f"{path} is an index alone, not a model. Open it with ms.index.load.")
     try:
         return Recommender(**file.from_tree(tree))
     except (KeyError, TypeError, ValueError) as error:

@@ -11,12 +11,13 @@ import struct
 import zipfile
 import zlib
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import IO, Any, TypeAlias
 
 import numpy as np
 from numpy.lib import format as npy
 
 from matchstage.errors import InputError
+from matchstage.storage import large
 from matchstage.storage.atomic import replacing
 
 Tree: TypeAlias = dict[str, Any]
@@ -54,11 +55,22 @@ def write(path: Path, tree: Tree) -> None:
                 if isinstance(node, bytes):
                     member.write(node)
                 else:
-                    npy.write_array(member, np.require(node, None, "C"), (1, 0), allow_pickle=False)
+                    _write_array(member, node)
             return {"$member": name}
 
         manifest = json.dumps({"format": FORMAT, **store(tree, "")}, indent=1, allow_nan=False)
         archive.writestr(zipfile.ZipInfo(MANIFEST), manifest)
+
+
+def _write_array(member: IO[bytes], array: np.ndarray) -> None:
+    header = {
+        "descr": npy.dtype_to_descr(array.dtype),
+        "fortran_order": False,
+        "shape": array.shape,
+    }
+    npy.write_array_header_1_0(member, header)
+    for run in large.runs(array) if array.size else ():
+        member.write(np.ascontiguousarray(array[run]).reshape(-1).view(np.uint8).data)
 
 
 def _aligned(name: str, offset: int) -> zipfile.ZipInfo:

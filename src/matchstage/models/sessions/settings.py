@@ -173,6 +173,8 @@ class GRU4RecMatrix(GRU4Rec):
         "dropout": 0.5,
     }
 
+    form: ClassVar[str] = "matrix"
+
     head: Literal["matrix"] = "matrix"  # type: ignore[assignment]
     finish: Finish = 1.0
     dimension: PositiveInt = 32

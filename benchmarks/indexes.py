@@ -1,0 +1,248 @@
+"""Every index against faiss's best, on catalogues grown from trained matrix models.
+
+    python -m benchmarks.indexes DATA WORK [peers] [filters] [ann] [sizes] [huge] [plot]
+
+WORK keeps the models, catalogues and faiss indexes between runs. `huge` needs 35 GB there.
+Settings, ours and faiss's, are chosen on 500 queries. Every figure is from 1,000 others.
+"""
+
+import json
+import logging
+import multiprocessing
+import resource
+import sys
+import time
+from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+import faiss
+import numpy as np
+
+import matchstage as ms
+from benchmarks import catalogues, faiss_peers
+from benchmarks.measure import seconds
+from matchstage.index.base import Queries
+from matchstage.index.registry import INDEXES
+
+SETS = ["yoochoose-1-64", "nowplaying"]
+TUNING, TESTING = 500, 1_000
+RECALL = 0.95
+
+
+@dataclass
+class Task:
+    folder: Path
+    vectors: np.ndarray
+    bias: np.ndarray
+    tuning: Queries
+    testing: Queries
+    k: int
+
+    def build(self, kind: str, recall: float = RECALL) -> ms.index.ItemIndex:
+        given = arguments(self.tuning)
+        return ms.index.build(self.vectors, kind, bias=self.bias, k=self.k, recall=recall, **given)
+
+    def truth(self, queries: Queries, **filters: np.ndarray) -> np.ndarray:
+        return self.build("exact").search(k=self.k, **arguments(queries), **filters).rows
+
+
+def task(data: Path, work: Path, name: str, count: int, head: str = "matrix", k: int = 100) -> Task:
+    path = work / f"{name}-{head}.model"
+    if not path.exists():
+        ms.GRU4Rec(head=head).fit(data / name / "train.csv.gz").save(path)
+    model, folder = ms.load(path), work / f"{name}-{head}-{count}"
+    queries = catalogues.real_queries(model, data / name / "test.csv.gz", TUNING + TESTING)
+    parts = queries.take(np.arange(TUNING)), queries.take(np.arange(TUNING, len(queries)))
+    return Task(folder, *catalogues.grow(model, count, folder), *parts, k)
+
+
+def arguments(queries: Queries) -> dict[str, np.ndarray]:
+    if queries.matrices is None:
+        return {"queries": queries.linear}
+    return {"queries": queries.matrices, "linear": queries.linear}
+
+
+def recall_of(rows: np.ndarray, truth: np.ndarray) -> float:
+    return float(np.mean([np.isin(true, found) for found, true in zip(rows, truth, strict=True)]))
+
+
+def micros(whole: Callable[[], object], each: list[Callable[[], object]]) -> dict[str, float]:
+    """A query's share of one batch, and its time alone."""
+    runs = 7 if seconds(whole) < 0.5 else 1
+    few = each if runs > 1 else each[:100]
+    return {
+        "batch µs": 1e6 * seconds(whole, runs) / len(each),
+        "single µs": 1e6 * seconds(lambda: [one() for one in few], runs) / len(few),
+    }
+
+
+def ours(index: ms.index.ItemIndex, queries: Queries, truth: np.ndarray) -> dict[str, float]:
+    def call(some: Queries) -> partial:
+        return partial(index.search, k=truth.shape[1], **arguments(some))
+
+    each = [call(queries.take(slice(at, at + 1))) for at in range(len(queries))]
+    return {"recall": recall_of(call(queries)().rows, truth), **micros(call(queries), each)}
+
+
+def theirs(job: Task, name: str, truths: list[np.ndarray], recall: float) -> list[dict]:
+    """For each ladder, the first rung to reach the recall. Lifting the queries is not timed."""
+    matrices = job.tuning.matrices is not None
+    index = faiss_peers.kept(name, job.vectors, job.bias, matrices, job.folder)
+    tuning, testing = map(faiss_peers.lifted_queries, (job.tuning, job.testing))
+    each, results = [partial(index.search, query[None], job.k) for query in testing], []
+    for ladder in faiss_peers.ladders(name):
+        before = 0.0
+        for setting in ladder:
+            faiss.ParameterSpace().set_index_parameters(index, setting)
+            if (found := recall_of(index.search(tuning, job.k)[1], truths[0])) >= recall:
+                whole = partial(index.search, testing, job.k)
+                figures = {"recall": recall_of(whole()[1], truths[1]), **micros(whole, each)}
+                results.append({"setting": setting, **figures})
+                break
+            if "nprobe" in setting and found < before + 0.0005:
+                break
+            before = found
+    return results
+
+
+def show(what: str, figures: dict) -> None:
+    texts = (f"{k} {v:,.3f}" if isinstance(v, float) else str(v) for k, v in figures.items())
+    print(f"{what}: {', '.join(texts)}", flush=True)
+
+
+def peers(data: Path, work: Path) -> None:
+    for name in SETS:
+        job = task(data, work, name, 10**6)
+        truths = [job.truth(job.tuning), job.truth(job.testing)]
+        found = [
+            {"index": peer, **figures}
+            for peer in faiss_peers.FLATTENED
+            for figures in theirs(job, peer, truths, RECALL)
+        ]
+        for figures in found:
+            show(name, figures)
+        index = job.build("clustered")
+        figures = ours(index, job.testing, truths[1])
+        index.save(job.folder / "clustered.index")
+        figures["bytes an item"] = (job.folder / "clustered.index").stat().st_size / 10**6
+        figures["build s"] = seconds(partial(type(index.inner).build, job.vectors, job.bias), 3)
+        figures["with calibration s"] = seconds(partial(job.build, "clustered"), 3)
+        show(f"{name}, clustered", figures)
+        builds = {}
+        for way in ("batch µs", "single µs"):
+            best = min(found, key=lambda each: each[way])
+            if (peer := best["index"]) not in builds:
+                builds[peer] = faiss_peers.build(peer, job.vectors, job.bias, True)[1]
+            ratios = {"search ×": best[way] / figures[way], "its build s": builds[peer]}
+            show(f"{name}, against {peer} by {way}", ratios)
+
+
+def filters(data: Path, work: Path) -> None:
+    for name in SETS:
+        job = task(data, work, name, 10**6)
+        index, order = job.build("clustered"), np.random.default_rng(0).permutation(10**6)
+        for count in (10**5, 20_000, 50):
+            search = partial(index.search, **arguments(job.testing), only=order[:count])
+            recall = recall_of(search().rows, job.truth(job.testing, only=order[:count]))
+            figures = {"recall": recall, "batch µs": 1e6 * seconds(search, 3) / TESTING}
+            show(f"{name}, {count:,} items allowed", figures)
+
+
+def ann(data: Path, work: Path) -> None:
+    """The bare library is held to the recall that `ann` gets on the same vector queries."""
+    job = task(data, work, SETS[0], 10**6, head="vector")
+    truths, index = [job.truth(job.tuning), job.truth(job.testing)], job.build("ann")
+    show("ann", ours(index, job.testing, truths[1]))
+    for peer in faiss_peers.PLAIN:
+        for figures in theirs(job, peer, truths, index.recall):
+            show(peer, figures)
+    for kind in ("clustered", "exact"):
+        show(kind, ours(job.build(kind), job.testing, truths[1]))
+
+
+def sizes(data: Path, work: Path) -> None:
+    for name in SETS:
+        for count in (10**6, 10**7):
+            job = task(data, work, name, count)
+            truth, started = job.truth(job.testing), time.perf_counter()
+            index = job.build("clustered")
+            built = {"with calibration s": time.perf_counter() - started}
+            show(f"{name}, {count:,} items", built | ours(index, job.testing, truth))
+
+
+def huge(data: Path, work: Path) -> None:
+    """Each stage has a process of its own, so that its peak memory is its own."""
+    for stage in (_build_huge, _search_huge):
+        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+            show("10⁸ items", pool.submit(stage, data, work).result())
+
+
+def _peak_gib() -> float:
+    unit = 1 if sys.platform == "darwin" else 1024
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit / 2**30
+
+
+def _build_huge(data: Path, work: Path) -> dict[str, float]:
+    job, started = task(data, work, SETS[0], 10**8, k=1_000), time.perf_counter()
+    index = job.build("clustered")
+    figures = {"with calibration s": time.perf_counter() - started}
+    figures["save s"] = seconds(partial(index.save, job.folder / "clustered.index"))
+    return figures | {"peak GiB": _peak_gib()}
+
+
+def _search_huge(data: Path, work: Path) -> dict[str, float]:
+    job, started = task(data, work, SETS[0], 10**8, k=1_000), time.perf_counter()
+    index = ms.index.load(job.folder / "clustered.index")
+    figures, queries = {"open s": time.perf_counter() - started}, job.testing.take(slice(200))
+    exact = ms.index.build(index.inner.vectors, "exact", bias=index.inner.bias).search
+    figures["first batch µs"] = 5e3 * seconds(partial(index.search, k=job.k, **arguments(queries)))
+    started = time.perf_counter()
+    truth = exact(k=job.k, **arguments(queries)).rows
+    figures["exact batch µs"] = 5e3 * (time.perf_counter() - started)
+    one = arguments(queries.take(slice(1)))
+    figures["exact single µs"] = 1e6 * seconds(partial(exact, k=job.k, **one))
+    index.search(k=job.k, **arguments(queries))
+    return figures | ours(index, queries, truth) | {"peak GiB": _peak_gib()}
+
+
+def plot(data: Path, work: Path) -> None:
+    from benchmarks.recall_plot import draw
+
+    panels = {}
+    for head in ("matrix", "vector"):
+        job, lines = task(data, work, SETS[0], 10**6, head), {}
+        truths = [job.truth(job.tuning), job.truth(job.testing)]
+        for kind, index in INDEXES.items():
+            if head in index.serves:
+                lines[kind] = list(_sweep(job, kind, truths[1]))
+        peer = (faiss_peers.FLATTENED if head == "matrix" else faiss_peers.PLAIN)[1]
+        lines[f"faiss {peer}"] = [
+            min(found, key=lambda each: each["batch µs"])
+            for recall in (0.7, 0.85, 0.95, 0.98)
+            if (found := theirs(job, peer, truths, recall))
+        ]
+        panels[head] = lines
+        (work / "plot.json").write_text(json.dumps(panels))
+    draw(panels, work / "recall-and-speed.svg")
+
+
+def _sweep(job: Task, kind: str, truth: np.ndarray):
+    for recall in [1] if kind == "exact" else [0.5, 0.7, 0.85, 0.95, 0.99]:
+        try:
+            figures = ours(job.build(kind, recall), job.testing, truth)
+        except ms.InputError as error:
+            print(error)
+            return
+        show(kind, figures)
+        yield figures
+
+
+if __name__ == "__main__":
+    logging.getLogger("matchstage").setLevel(logging.ERROR)
+    data, work = Path(sys.argv[1]), Path(sys.argv[2])
+    work.mkdir(exist_ok=True)
+    for part in sys.argv[3:] or ["peers", "filters", "ann", "sizes"]:
+        {run.__name__: run for run in (peers, filters, ann, sizes, huge, plot)}[part](data, work)

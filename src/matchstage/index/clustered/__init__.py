@@ -1,0 +1,1 @@
+"""Our own index: a tree of clusters in the items' n dimensions, walked best first."""

@@ -1,0 +1,127 @@
+"""Which items a search may return, and how a kernel asks."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, TypeAlias
+
+import numpy as np
+from numba.extending import register_jitable
+from numpy.typing import NDArray
+
+from matchstage.arrays import Ints, Mask, plain
+from matchstage.data.histories import Histories
+from matchstage.kernels import inlined, kernel
+
+Sieve: TypeAlias = tuple[Ints, bool, Ints, Ints]
+"""A filter for kernels: `Allowed`'s bits and sense, then the barred offsets and items."""
+
+_NO_BITS, _NO_OFFSETS, _NO_ITEMS = (
+    np.empty(0, np.uint8),
+    np.empty(0, np.int64),
+    np.empty(0, np.int32),
+)
+VACANT = -1
+
+
+@dataclass(frozen=True, eq=False)
+class Allowed:
+    """A set of items. Making one visits the items named, and not the whole catalogue."""
+
+    items: int
+    count: int
+    bits: NDArray[np.uint8]
+    """One for each item, lowest first."""
+    sense: bool
+    """The value of an allowed item's bit."""
+
+    @classmethod
+    def of(cls, items: int, only: Ints | None, exclude: Ints | None) -> Allowed | None:
+        if only is None and (exclude is None or not len(exclude)):
+            return None
+        bits, sense = np.zeros(-(-items // 8), np.uint8), only is not None
+        count = items if only is None else _set(bits, plain(only, np.int64), True)
+        if exclude is not None:
+            count -= _set(bits, plain(exclude, np.int64), not sense)
+        return cls(items, count, bits, sense)
+
+    def mask(self, first: int, count: int) -> Mask:
+        bits = np.unpackbits(self.bits[first // 8 : (first + count) // 8 + 1], bitorder="little")
+        return np.asarray(bits[first % 8 :][:count] == self.sense)
+
+    @cached_property
+    def rows(self) -> Ints:
+        """Ascending."""
+        filled = np.flatnonzero(self.bits != (0 if self.sense else 255))
+        bits = np.unpackbits(self.bits[filled, None], axis=1, bitorder="little")
+        # The last byte's spare bits come last.
+        rows: Ints = 8 * filled[:, None] + np.arange(8)
+        return rows[bits == self.sense][: self.count]
+
+
+@dataclass(frozen=True, eq=False)
+class Filter:
+    allowed: Allowed | None = None
+    """For every query."""
+    barred: Histories | None = None
+    """Further items to leave out, a row for each query."""
+
+    def take(self, queries: Ints) -> Filter:
+        return self if self.barred is None else Filter(self.allowed, self.barred.take(queries))
+
+    def sieve(self) -> Sieve:
+        allowed, barred = self.allowed, self.barred
+        bits, sense = (_NO_BITS, False) if allowed is None else (allowed.bits, allowed.sense)
+        if barred is None:
+            return bits, sense, _NO_OFFSETS, _NO_ITEMS
+        return bits, sense, plain(barred.offsets, np.int64), plain(barred.items, np.int32)
+
+
+EVERYTHING = Filter()
+
+
+@kernel
+def _set(bits: Ints, rows: Ints, value: bool) -> int:
+    """Returns how many bits changed."""
+    changed = 0
+    for row in rows:
+        differs = (bits[row >> 3] >> (row & 7) & 1) != value
+        bits[row >> 3] ^= differs << (row & 7)
+        changed += differs
+    return changed
+
+
+@register_jitable
+def new_table(count: int) -> Ints:
+    """A hash table with room for this many rows."""
+    size = 1
+    while size < 4 * count:
+        size *= 2
+    return np.full(size, VACANT, np.int32)
+
+
+@register_jitable
+def barred_table(sieve: Sieve, query: int) -> Ints:
+    _, _, offsets, items = sieve
+    barred = items[offsets[query] : offsets[query + 1]] if len(offsets) else items
+    table: Ints = new_table(len(barred))
+    for row in barred:
+        table[slot(table, row)] = row
+    return table
+
+
+@inlined
+def slot(table: Ints, row: Any) -> Any:
+    """Where the row is, or would go."""
+    at = row * 0x9E3779B1 >> 24 & len(table) - 1
+    while table[at] != VACANT and table[at] != row:
+        at = at + 1 & len(table) - 1
+    return at
+
+
+@inlined
+def passes(sieve: Sieve, table: Ints, row: Any) -> Any:
+    bits, sense, _, _ = sieve
+    allowed = not len(bits) or (bits[row >> 3] >> (row & 7) & 1) == sense
+    return allowed & (table[slot(table, row)] == VACANT)

@@ -1,0 +1,129 @@
+"""k-means on items. A point is an item's n coordinates, then its bias."""
+
+from typing import NamedTuple
+
+import numpy as np
+from numba.extending import register_jitable
+
+from matchstage.arrays import Floats, Ints, read_only
+from matchstage.index.lanes import WIDTH, prefetch, splat, store, where_above
+from matchstage.index.tiles import PITCH, four_rows, new_tile
+from matchstage.kernels import inlined, kernel
+from matchstage.machine import in_parallel
+from matchstage.storage import large
+
+SAMPLES_A_CENTRE = 48
+ROUNDS = 8
+BIAS_WEIGHT = 4.0
+"""The bias counts for as much variance as this many average coordinates."""
+POINTS_AT_ONCE = 2**13
+
+
+class Partition(NamedTuple):
+    metric: Floats
+    """The weight of each coordinate in a squared distance: (n + 1,)."""
+    centres: Floats
+    labels: Ints
+    """The nearest centre of each item."""
+
+
+def partition(vectors: Floats, bias: Floats, count: int) -> Partition:
+    """Learn `count` centres from a sample, and label every item in one pass."""
+    size = min(len(bias), SAMPLES_A_CENTRE * count)
+    rows = np.sort(np.random.default_rng(0).choice(len(bias), size, replace=False))
+    sample = np.column_stack([large.take(vectors, rows), bias[rows]])
+    variances, metric = sample.var(0, np.float64), np.ones(sample.shape[1], np.float32)
+    if variances[:-1].any() and variances[-1]:
+        metric[-1] = np.clip(BIAS_WEIGHT * variances[:-1].mean() / variances[-1], 1e-25, 1e25)
+    centres, _ = cluster(sample, metric, count, ROUNDS)
+    labels = np.empty(len(bias), np.min_scalar_type(count))
+
+    def label(rows: Ints) -> None:
+        labels[rows] = _nearest(points(read_only(vectors), read_only(bias), rows), metric, centres)
+
+    for run in large.runs(vectors):
+        rows = np.arange(run.start, run.stop)
+        in_parallel(label, np.array_split(rows, -(-len(rows) // POINTS_AT_ONCE)))
+    return Partition(metric, centres, labels)
+
+
+@kernel
+def points(vectors: Floats, bias: Floats, rows: Ints) -> Floats:
+    n = vectors.shape[1]
+    found = np.empty((len(rows), n + 1), np.float32)
+    for at, row in enumerate(rows):
+        ahead = rows[min(at + 12, len(rows) - 1)]
+        for j in range(0, n + 15, 16):
+            prefetch(vectors, ahead * n + j)
+        for j in range(n):
+            found[at, j] = vectors[row, j]
+        found[at, n] = bias[row]
+    return found
+
+
+@kernel
+def cluster(points: Floats, metric: Floats, count: int, rounds: int) -> tuple[Floats, Ints]:
+    """Lloyd's method from evenly spaced points. A centre that loses all its points stays put."""
+    centres = np.empty((count, len(metric)), np.float32)
+    for centre in range(count):
+        for j in range(len(metric)):
+            centres[centre, j] = points[centre * len(points) // count, j]
+    for _ in range(rounds):
+        labels = _nearest(points, metric, centres)
+        shifts, sizes = np.zeros_like(centres), np.zeros(count, np.int64)
+        for at, label in enumerate(labels):
+            sizes[label] += 1
+            for j in range(len(metric)):
+                shifts[label, j] += points[at, j] - centres[label, j]
+        for centre in range(count):
+            for j in range(len(metric)):
+                centres[centre, j] += shifts[centre, j] / max(sizes[centre], 1)
+    return centres, labels
+
+
+@kernel
+def _nearest(points: Floats, metric: Floats, centres: Floats) -> Ints:
+    """The largest c·x - ‖c‖²/2. Measuring from a centre keeps the digits of far-off points."""
+    weights, offsets = _planes(metric, centres)
+    labels, tile = np.empty(len(points), np.int32), new_tile(len(metric))
+    _label(points, centres[0], weights, offsets, tile, labels)
+    return labels
+
+
+@register_jitable
+def _planes(metric: Floats, centres: Floats) -> tuple[Floats, Floats]:
+    rows = (len(centres) + 3) // 4 * 4
+    weights, offsets = np.zeros((rows, len(metric)), np.float32), np.full(rows, np.float32(-np.inf))
+    for centre in range(len(centres)):
+        offsets[centre] = 0
+        for j in range(len(metric)):
+            away = centres[centre, j] - centres[0, j]
+            weights[centre, j] = metric[j] * away
+            offsets[centre] -= metric[j] * away * away / 2
+    return weights, offsets
+
+
+@inlined
+def _label(
+    points: Floats, origin: Floats, weights: Floats, offsets: Floats, tile: Floats, labels: Ints
+) -> None:
+    for first in range(0, len(points), 2 * WIDTH):
+        count = min(2 * WIDTH, len(points) - first)
+        for at in range(count):
+            point = points[first + at]
+            for j in range(len(origin)):
+                tile[np.uint64(j * PITCH + at)] = point[j] - origin[j]
+        best0 = best1 = splat(-np.inf)
+        label0 = label1 = splat(0.0)
+        for row in range(0, len(weights), 4):
+            sums = four_rows(weights, offsets, row, len(origin), tile, 0)
+            for r in range(4):
+                (left, right), label = sums[r], splat(np.float32(row + r))
+                label0 = where_above(left, best0, label, label0)
+                label1 = where_above(right, best1, label, label1)
+                best0 = where_above(left, best0, left, best0)
+                best1 = where_above(right, best1, right, best1)
+        store(tile, 0, label0)
+        store(tile, WIDTH, label1)
+        for at in range(count):
+            labels[first + at] = tile[at]

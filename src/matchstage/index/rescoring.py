@@ -1,0 +1,98 @@
+"""Candidates to a list: exact scores from the float32 vectors, best first."""
+
+import numpy as np
+from numba.extending import register_jitable
+
+from matchstage.arrays import Floats, Ints
+from matchstage.index.base import NO_ITEM
+from matchstage.index.filters import Sieve, barred_table, new_table, passes, slot
+from matchstage.index.lanes import prefetch
+from matchstage.index.tiles import COLUMNS, PITCH, Scorer, new_scorer, score_tile, set_query
+from matchstage.index.topk import sort_key
+from matchstage.kernels import inlined, kernel
+
+RANKED_BY_COUNTING = 2_048
+"""Up to here, comparing all pairs in vector registers beats a sort's mispredicted branches."""
+
+
+@kernel
+def rescore(
+    vectors: Floats, bias: Floats, linear: Floats, matrices: Floats, sieve: Sieve,
+    candidates: Ints, trusted: int, rows: Ints, scores: Floats,
+) -> bool:  # fmt: skip
+    """Lists from the `trusted` best candidates, which may repeat or be NO_ITEM.
+
+    Returns whether every list is full after the filter. One that is not ends in NO_ITEM.
+    """
+    scorer, full, k = new_scorer(vectors.shape[1], matrices), True, rows.shape[1]
+    distinct = np.empty(candidates.shape[1], np.int32)
+    best, exact = np.empty(trusted, np.int32), np.empty(trusted, np.float32)
+    for query in range(len(linear)):
+        table, count = new_table(len(distinct)), 0
+        for row in candidates[query]:
+            if row != NO_ITEM and table[slot(table, row)] != row:
+                table[slot(table, row)] = distinct[count] = row
+                count += 1
+        set_query(scorer, linear, matrices, query)
+        write_list(scorer, vectors, bias, distinct[:count], best, exact)
+        table, count = barred_table(sieve, query), 0
+        for at, row in enumerate(best):
+            if count < k and row != NO_ITEM and passes(sieve, table, row):
+                rows[query, count], scores[query, count] = row, exact[at]
+                count += 1
+        full &= count == k
+        rows[query, k - 1] = rows[query, k - 1] if count == k else NO_ITEM
+    return full
+
+
+@register_jitable
+def write_list(
+    scorer: Scorer, vectors: Floats, bias: Floats, found: Ints, rows: Ints, scores: Floats
+) -> None:
+    """The best of the distinct items `found`."""
+    count = len(found)
+    # Padding spares the counting loop its scalar remainder.
+    exact, keys = np.empty(count, np.float32), np.full((count + 31) // 32 * 32, -(2**63))
+    _score(scorer, vectors, bias, found, exact, keys)
+    ranks = np.empty(count, np.int64)
+    if count <= RANKED_BY_COUNTING:
+        _count_better(keys, ranks)
+    else:
+        for rank, at in enumerate(np.argsort(keys[:count])):
+            ranks[at] = count - 1 - rank
+    for at in range(count):
+        if ranks[at] < len(rows):
+            rows[ranks[at]], scores[ranks[at]] = found[at], exact[at]
+    for at in range(count, len(rows)):
+        rows[at], scores[at] = NO_ITEM, -np.inf
+
+
+@inlined
+def _score(
+    scorer: Scorer, vectors: Floats, bias: Floats, found: Ints, exact: Floats, keys: Ints
+) -> None:
+    n, tile = scorer.n, scorer.tile
+    for first in range(0, len(found), COLUMNS):
+        some = found[first : first + COLUMNS]
+        for row in some:
+            for j in range(0, n + 15, 16):
+                prefetch(vectors, row * n + min(j, n - 1))
+            prefetch(bias, row)
+        for at in range(len(some)):
+            vector = vectors[some[at]]
+            for j in range(n):
+                tile[np.uint64(j * PITCH + at)] = vector[j]
+            tile[n * PITCH + at] = bias[some[at]]
+        score_tile(scorer, len(some))
+        for at in range(len(some)):
+            exact[first + at] = scorer.scores[at]
+            keys[first + at] = sort_key(scorer.scores[at], some[at])
+
+
+@inlined
+def _count_better(keys: Ints, ranks: Ints) -> None:
+    for at in range(len(ranks)):
+        key, better = keys[at], 0
+        for other in range(len(keys)):
+            better += keys[other] > key
+        ranks[at] = better

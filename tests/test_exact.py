@@ -1,0 +1,81 @@
+"""Exact search, the yardstick of the other indexes, against a full sort of every score."""
+
+import tracemalloc
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from matchstage.data.histories import Histories
+from matchstage.index import exact
+from matchstage.index.base import NO_ITEM, Queries
+from matchstage.index.exact import ExactIndex
+from matchstage.index.filters import Allowed, Filter
+
+
+@given(
+    seed=st.integers(0, 2**32),
+    items=st.sampled_from([1, 7, 600, 5_000]),
+    width=st.integers(0, 5),
+    k=st.sampled_from([1, 3, 100, 700]),
+    allowed_share=st.sampled_from([0, 0.01, 0.6, 1]),
+    block=st.sampled_from([300, 2**22]),
+    batch=st.sampled_from([1, 6]),
+    quadratic=st.booleans(),
+    excluding=st.booleans(),
+)
+def test_search_equals_a_full_sort(
+    monkeypatch, seed, items, width, k, allowed_share, block, batch, quadratic, excluding
+):
+    monkeypatch.setattr(exact, "SCORES_AT_ONCE", block)
+    rng = np.random.default_rng(seed)
+    # Small whole numbers make the arithmetic exact, and ties common.
+    vectors, bias = rng.integers(-3, 4, (items, width)), rng.integers(-3, 4, items)
+    queries = rng.integers(-3, 4, (batch, width)).astype(np.float32)
+    matrices = quadratic * rng.integers(-3, 4, (batch, width, width)).astype(np.float32)
+    allowed = rng.random(items) < allowed_share
+    barred = [rng.integers(items, size=rng.integers(20)) for _ in queries]
+    lists = (None, np.flatnonzero(~allowed)) if excluding else (np.flatnonzero(allowed), None)
+    where = Filter(Allowed.of(items, *lists), Histories.of(barred))
+
+    top = ExactIndex.build(vectors, bias).search(
+        Queries(queries, matrices if quadratic else None), k, where
+    )
+
+    for query, matrix, seen, rows, scores in zip(queries, matrices, barred, *top, strict=True):
+        truth = np.einsum("ci,ij,cj->c", vectors, matrix, vectors) + vectors @ query + bias
+        best = [r for r in np.argsort(-truth, kind="stable") if allowed[r] and r not in seen][:k]
+        assert rows.tolist() == best + [NO_ITEM] * (k - len(best))
+        assert scores[: len(best)].tolist() == truth[best].tolist()
+
+
+@pytest.mark.parametrize("quadratic", [False, True])
+def test_score_agrees_with_search(quadratic):
+    rng = np.random.default_rng(0)
+    index = ExactIndex.build(rng.normal(size=(3_000, 16)), rng.normal(size=3_000))
+    queries = Queries(
+        *(rng.normal(size=(5, *[16] * n)).astype(np.float32) for n in range(1, 2 + quadratic))
+    )
+    top = index.search(queries, 50, Filter())
+    np.testing.assert_allclose(index.score(queries, top.rows), top.scores, rtol=1e-5)
+
+
+def test_matrix_search_never_holds_the_flattened_catalogue():
+    rng = np.random.default_rng(0)
+    index = ExactIndex.build(rng.normal(size=(100_000, 32)), np.zeros(100_000))
+    queries = Queries(
+        np.zeros((8, 32), np.float32), rng.normal(size=(8, 32, 32)).astype(np.float32)
+    )
+    index.search(queries, 10, Filter())
+    tracemalloc.start()
+    index.search(queries, 10, Filter())
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert peak < 100_000 * 528 * 4 / 20
+
+
+def test_a_nan_score_is_never_listed():
+    index = ExactIndex.build(np.array([[1.0], [np.nan], [2.0]]), np.zeros(3))
+    top = index.search(Queries(np.ones((1, 1), np.float32)), 3, Filter())
+    assert top.rows.tolist() == [[2, 0, NO_ITEM]]

@@ -16,7 +16,9 @@ from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
 from functools import partial
+from operator import itemgetter
 from pathlib import Path
+from typing import TypeAlias
 
 import faiss
 import numpy as np
@@ -45,6 +47,10 @@ class Task:
         given = arguments(self.tuning)
         return ms.index.build(self.vectors, kind, bias=self.bias, k=self.k, recall=recall, **given)
 
+    def peer(self, name: str) -> faiss.Index:
+        matrices = self.tuning.matrices is not None
+        return faiss_peers.kept(name, self.vectors, self.bias, matrices, self.folder)
+
     def truth(self, queries: Queries, **filters: np.ndarray) -> np.ndarray:
         return self.build("exact").search(k=self.k, **arguments(queries), **filters).rows
 
@@ -69,43 +75,85 @@ def recall_of(rows: np.ndarray, truth: np.ndarray) -> float:
     return float(np.mean([np.isin(true, found) for found, true in zip(rows, truth, strict=True)]))
 
 
-def micros(whole: Callable[[], object], each: list[Callable[[], object]]) -> dict[str, float]:
-    """A query's share of one batch, and its time alone."""
-    runs = 7 if seconds(whole) < 0.5 else 1
-    few = each if runs > 1 else each[:100]
-    return {
-        "batch µs": 1e6 * seconds(whole, runs) / len(each),
-        "single µs": 1e6 * seconds(lambda: [one() for one in few], runs) / len(few),
-    }
+Calls: TypeAlias = dict[str, tuple[Callable[[], object], int]]
+"""For each way of asking, a call and how many queries it asks."""
+
+
+def calls(whole: partial, each: list[partial]) -> Calls:
+    few = each if seconds(whole) < 0.5 else each[:100]
+    return {"batch µs": (whole, len(each)), "single µs": (lambda: [f() for f in few], len(few))}
+
+
+def race(*runners: Calls) -> list[dict[str, float]]:
+    """The median time of a query for each. They take turns, so that noise falls on all alike."""
+    figures: list[dict[str, float]] = [{} for _ in runners]
+    for way in runners[0]:
+        rounds, started = [], time.perf_counter()
+        while len(rounds) < 15 and time.perf_counter() - started < 2 * len(runners):
+            rounds.append([_micros(*runner[way], len(runners) > 1) for runner in runners])
+        for own, micros in zip(figures, np.median(rounds, 0), strict=True):
+            own[way] = float(micros)
+    return figures
+
+
+def _micros(call: Callable[[], object], count: int, rest: bool) -> float:
+    if rest:
+        # OpenMP's threads spin after a search, and the other runner has emptied the caches.
+        time.sleep(0.05)
+        call()
+    return 1e6 * seconds(call) / count
+
+
+def our_calls(index: ms.index.ItemIndex, queries: Queries, k: int) -> Calls:
+    def call(some: Queries) -> partial:
+        return partial(index.search, k=k, **arguments(some))
+
+    return calls(call(queries), [call(queries.take(np.array([at]))) for at in range(len(queries))])
 
 
 def ours(index: ms.index.ItemIndex, queries: Queries, truth: np.ndarray) -> dict[str, float]:
-    def call(some: Queries) -> partial:
-        return partial(index.search, k=truth.shape[1], **arguments(some))
+    runner = our_calls(index, queries, truth.shape[1])
+    return {"recall": recall_of(runner["batch µs"][0]().rows, truth), **race(runner)[0]}
 
-    each = [call(queries.take(slice(at, at + 1))) for at in range(len(queries))]
-    return {"recall": recall_of(call(queries)().rows, truth), **micros(call(queries), each)}
+
+def their_calls(job: Task, index: faiss.Index, setting: str) -> Calls:
+    """Flattening the queries is not timed."""
+    faiss.ParameterSpace().set_index_parameters(index, setting)
+    testing = faiss_peers.lifted_queries(job.testing)
+    each = [partial(index.search, query[None], job.k) for query in testing]
+    return calls(partial(index.search, testing, job.k), each)
 
 
 def theirs(job: Task, name: str, truths: list[np.ndarray], recall: float) -> list[dict]:
-    """For each ladder, the first rung to reach the recall. Lifting the queries is not timed."""
-    matrices = job.tuning.matrices is not None
-    index = faiss_peers.kept(name, job.vectors, job.bias, matrices, job.folder)
-    tuning, testing = map(faiss_peers.lifted_queries, (job.tuning, job.testing))
-    each, results = [partial(index.search, query[None], job.k) for query in testing], []
+    """For each ladder, the first rung to reach the recall."""
+    index, tuning, results = job.peer(name), faiss_peers.lifted_queries(job.tuning), []
     for ladder in faiss_peers.ladders(name):
         before = 0.0
         for setting in ladder:
             faiss.ParameterSpace().set_index_parameters(index, setting)
             if (found := recall_of(index.search(tuning, job.k)[1], truths[0])) >= recall:
-                whole = partial(index.search, testing, job.k)
-                figures = {"recall": recall_of(whole()[1], truths[1]), **micros(whole, each)}
-                results.append({"setting": setting, **figures})
+                runner = their_calls(job, index, setting)
+                found = recall_of(runner["batch µs"][0]()[1], truths[1])
+                results.append({"index": name, "setting": setting, "recall": found})
+                results[-1] |= race(runner)[0]
                 break
             if "nprobe" in setting and found < before + 0.0005:
                 break
             before = found
     return results
+
+
+def against_best(job: Task, index: ms.index.ItemIndex, found: list[dict]) -> set[str]:
+    """Races the fastest peer in batches and the fastest singly, and returns their names."""
+    for figures in found:
+        show("  faiss", figures)
+    best = [min(found, key=itemgetter(way)) for way in ("batch µs", "single µs")]
+    for name, setting in {(one["index"], one["setting"]) for one in best}:
+        peer = their_calls(job, job.peer(name), setting)
+        own, other = race(our_calls(index, job.testing, job.k), peer)
+        show(f"  in turns, {index.kind}", own)
+        show(f"  in turns, {name} {setting}", other | {f"{w} ×": other[w] / own[w] for w in own})
+    return {one["index"] for one in best}
 
 
 def show(what: str, figures: dict) -> None:
@@ -117,27 +165,18 @@ def peers(data: Path, work: Path) -> None:
     for name in SETS:
         job = task(data, work, name, 10**6)
         truths = [job.truth(job.tuning), job.truth(job.testing)]
-        found = [
-            {"index": peer, **figures}
-            for peer in faiss_peers.FLATTENED
-            for figures in theirs(job, peer, truths, RECALL)
-        ]
-        for figures in found:
-            show(name, figures)
         index = job.build("clustered")
         figures = ours(index, job.testing, truths[1])
         index.save(job.folder / "clustered.index")
         figures["bytes an item"] = (job.folder / "clustered.index").stat().st_size / 10**6
-        figures["build s"] = seconds(partial(type(index.inner).build, job.vectors, job.bias), 3)
+        figures["build s"] = seconds(
+            partial(index.inner.around, job.vectors, job.bias, job.tuning), 3
+        )
         figures["with calibration s"] = seconds(partial(job.build, "clustered"), 3)
         show(f"{name}, clustered", figures)
-        builds = {}
-        for way in ("batch µs", "single µs"):
-            best = min(found, key=lambda each: each[way])
-            if (peer := best["index"]) not in builds:
-                builds[peer] = faiss_peers.build(peer, job.vectors, job.bias, True)[1]
-            ratios = {"search ×": best[way] / figures[way], "its build s": builds[peer]}
-            show(f"{name}, against {peer} by {way}", ratios)
+        found = [one for peer in faiss_peers.FLATTENED for one in theirs(job, peer, truths, RECALL)]
+        for peer in against_best(job, index, found):
+            show(f"  {peer}", {"build s": faiss_peers.build(peer, job.vectors, job.bias, True)[1]})
 
 
 def filters(data: Path, work: Path) -> None:
@@ -156,9 +195,8 @@ def ann(data: Path, work: Path) -> None:
     job = task(data, work, SETS[0], 10**6, head="vector")
     truths, index = [job.truth(job.tuning), job.truth(job.testing)], job.build("ann")
     show("ann", ours(index, job.testing, truths[1]))
-    for peer in faiss_peers.PLAIN:
-        for figures in theirs(job, peer, truths, index.recall):
-            show(peer, figures)
+    found = [one for peer in faiss_peers.PLAIN for one in theirs(job, peer, truths, index.recall)]
+    against_best(job, index, found)
     for kind in ("clustered", "exact"):
         show(kind, ours(job.build(kind), job.testing, truths[1]))
 

@@ -240,9 +240,9 @@ class TestEvaluationIsHonest:
     def test_a_constant_scorer_lands_at_chance(self, recommender, split):
         index = recommender.ranker.channel.index
         vectors = recommender.ranker.channel.encoder.encode(split.train.histories).linear
-        zeros = np.zeros((len(index), vectors.shape[1]), np.float32)
-        flat = type(index).build(zeros, np.zeros(len(index), np.float32))
-        result = ms.evaluate(with_index(recommender, flat), split.histories, split.targets, k=200)
+        zeros = ExactIndex.build(np.zeros((len(index), vectors.shape[1])), np.zeros(len(index)))
+        flat = with_index(recommender, zeros).with_index(index.kind)
+        result = ms.evaluate(flat, split.histories, split.targets, k=200)
         assert result.metrics["recall@200"].mean == pytest.approx(200 / len(index), abs=0.06)
 
 

@@ -9,6 +9,8 @@ Floats: TypeAlias = NDArray[np.floating[Any]]
 Ints: TypeAlias = NDArray[np.integer[Any]]
 Mask: TypeAlias = NDArray[np.bool_]
 
+FLOAT32, INT32, INT64 = np.dtype(np.float32), np.dtype(np.int32), np.dtype(np.int64)
+
 
 def read_only(array: np.ndarray) -> np.ndarray:
     """A view like a memory-mapped one, so that Numba compiles one kernel for both."""
@@ -17,8 +19,8 @@ def read_only(array: np.ndarray) -> np.ndarray:
     return view
 
 
-def plain(array: np.ndarray, dtype: type) -> np.ndarray:
+def plain(array: np.ndarray, dtype: np.dtype) -> np.ndarray:
     """Contiguous and writable, copied only if it is not, so that one compiled kernel takes it."""
     return (
-        array if array.flags.carray and array.dtype == dtype else np.array(array, dtype, order="C")
+        array if array.flags.carray and array.dtype is dtype else np.array(array, dtype, order="C")
     )

@@ -2,8 +2,9 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import TypeAlias
+from typing import Self, TypeAlias
 
+from matchstage.arrays import Floats
 from matchstage.index.base import Queries, Top
 from matchstage.index.exact import ExactIndex
 from matchstage.index.filters import Filter
@@ -22,13 +23,18 @@ class ApproximateIndex(ExactIndex, ABC):
     """As measured by calibration."""
 
     def search(self, queries: Queries, k: int, where: Filter) -> Top:
-        depth, items = max(k, self.k), len(self.bias)
+        depth, items = k if k > self.k else self.k, len(self.bias)
         allowed = items if where.allowed is None else where.allowed.count
         # To find k allowed items an index must pass about k·items/allowed others.
-        if allowed**2 <= items * depth:
+        if allowed * allowed <= items * depth:
             return super().search(queries, k, where)
         top, _ = self.probe(queries, depth, where)
         return top if k == depth else Top(top.rows[:, :k], top.scores[:, :k])
+
+    @classmethod
+    @abstractmethod
+    def around(cls, vectors: Floats, bias: Floats, sample: Queries) -> Self:
+        """Not yet calibrated. The sample shows how much the bias matters beside the vectors."""
 
     @abstractmethod
     def probe(self, queries: Queries, k: int, where: Filter) -> tuple[Top, float]:

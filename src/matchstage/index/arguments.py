@@ -4,11 +4,11 @@ from typing import Any
 
 import numpy as np
 
-from matchstage.arrays import Floats, Ints, plain
+from matchstage.arrays import FLOAT32, Floats, Ints
 from matchstage.data.histories import Histories
 from matchstage.errors import InputError
 from matchstage.index.base import Queries
-from matchstage.index.filters import EVERYTHING, Allowed, Filter
+from matchstage.index.filters import Allowed, Filter
 from matchstage.kernels import kernel
 from matchstage.storage import large
 
@@ -31,20 +31,22 @@ def as_items(vectors: Any, bias: Any) -> tuple[Floats, Floats]:
         vectors, bias = large.frozen(vectors), large.frozen(bias)
     for name, array in (("vectors", vectors), ("bias", bias)):
         for run in large.runs(array):
-            _check_range(array[run], name, run.start)
+            if _strays(array[run]):
+                raise _out_of_range(array[run], name, run.start)
     return vectors, bias
 
 
 def as_queries(queries: Any, linear: Any, n: int) -> Queries:
     queries = _floats(queries, "queries")
-    if queries.shape[1:] == (n, n):
+    shape = queries.shape
+    if shape[1:] == (n, n):
         if linear is None:
             return Queries(np.zeros((len(queries), n), np.float32), queries)
         linear = _floats(linear, "linear")
-        if linear.shape != (len(queries), n):
+        if linear.shape != shape[:2]:
             raise InputError(f"linear must have the shape {len(queries), n}, not {linear.shape}.")
         return Queries(linear, queries)
-    if queries.shape[1:] != (n,):
+    if shape[1:] != (n,):
         raise InputError(
             f"queries must have the shape (batch, {n}) or (batch, {n}, {n}), not {queries.shape}. "
             "For a single query, pass query[None]."
@@ -55,8 +57,6 @@ def as_queries(queries: Any, linear: Any, n: int) -> Queries:
 
 
 def as_filter(exclude: Any, only: Any, items: int, batch: int) -> Filter:
-    if exclude is None and only is None:
-        return EVERYTHING
     only, barred = None if only is None else _rows(only, "only", items), None
     if _is_nested(exclude):
         if len(exclude) != batch:
@@ -101,26 +101,25 @@ def _numbers(given: Any, name: str) -> np.ndarray:
 
 
 def _floats(given: Any, name: str) -> Floats:
-    array = _numbers(given, name)
-    if array.dtype != np.float32:
+    # A search takes microseconds, so an array that is ready must cost next to none.
+    if not (type(given) is np.ndarray and given.dtype is FLOAT32 and given.flags.carray):
         with np.errstate(over="ignore"):
-            array = array.astype(np.float32)
-    array = plain(array, np.float32)
-    _check_range(array, name, 0)
-    return array
+            given = np.array(_numbers(given, name), np.float32, order="C")
+    if _strays(given):
+        raise _out_of_range(given, name, 0)
+    return given  # type: ignore[no-any-return]
 
 
-def _check_range(array: Floats, name: str, first: int) -> None:
-    if _strays(array.ravel()):
-        row = np.argwhere(~(np.abs(np.atleast_1d(array)) <= LARGEST))[0, 0]
-        raise InputError(
-            f"Row {first + row} of {name} is not finite, or holds a number beyond ±{LARGEST:.0e}."
-        )
+def _out_of_range(array: Floats, name: str, first: int) -> InputError:
+    row = first + np.argwhere(~(np.abs(np.atleast_1d(array)) <= LARGEST))[0, 0]
+    return InputError(
+        f"Row {row} of {name} is not finite, or holds a number beyond ±{LARGEST:.0e}."
+    )
 
 
 @kernel
-def _strays(values: Floats) -> bool:
-    found = False
+def _strays(array: Floats) -> bool:
+    values, found = array.ravel(), False
     for at in range(len(values)):
         found |= not abs(values[at]) <= np.float32(LARGEST)
     return found

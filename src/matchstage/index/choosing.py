@@ -7,7 +7,6 @@ from numbers import Real
 from matchstage.errors import InputError
 from matchstage.index.base import Queries
 from matchstage.index.calibration import calibrate
-from matchstage.index.clustered.index import ClusteredIndex
 from matchstage.index.exact import ExactIndex
 from matchstage.index.filters import Filter
 from matchstage.index.registry import INDEXES
@@ -49,7 +48,9 @@ def choose(
         notes.info(f"Index: exact search of {items:,} items, recall 1.")
         return exact
     (queries, where), k = sample(), min(k, items)
-    built = (ClusteredIndex if kind == "auto" else INDEXES[kind]).build(exact.vectors, exact.bias)
+    built = INDEXES["clustered" if kind == "auto" else kind].around(
+        exact.vectors, exact.bias, queries
+    )
     index, work = calibrate(built, queries, where, k, recall)
     measured = f"recall {index.recall:.3f} of the exact top {k:,} on {len(queries):,} queries"
     reached = index.recall is not None and index.recall >= recall

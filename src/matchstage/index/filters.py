@@ -10,7 +10,7 @@ import numpy as np
 from numba.extending import register_jitable
 from numpy.typing import NDArray
 
-from matchstage.arrays import Ints, Mask, plain
+from matchstage.arrays import INT32, INT64, Ints, Mask, plain
 from matchstage.data.histories import Histories
 from matchstage.kernels import inlined, kernel
 
@@ -41,9 +41,9 @@ class Allowed:
         if only is None and (exclude is None or not len(exclude)):
             return None
         bits, sense = np.zeros(-(-items // 8), np.uint8), only is not None
-        count = items if only is None else _set(bits, plain(only, np.int64), True)
+        count = items if only is None else _set(bits, plain(only, INT64), True)
         if exclude is not None:
-            count -= _set(bits, plain(exclude, np.int64), not sense)
+            count -= _set(bits, plain(exclude, INT64), not sense)
         return cls(items, count, bits, sense)
 
     def mask(self, first: int, count: int) -> Mask:
@@ -56,8 +56,8 @@ class Allowed:
         filled = np.flatnonzero(self.bits != (0 if self.sense else 255))
         bits = np.unpackbits(self.bits[filled, None], axis=1, bitorder="little")
         # The last byte's spare bits come last.
-        rows: Ints = 8 * filled[:, None] + np.arange(8)
-        return rows[bits == self.sense][: self.count]
+        rows = 8 * filled[:, None] + np.arange(8)
+        return np.asarray(rows[bits == self.sense][: self.count])
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,12 +70,18 @@ class Filter:
     def take(self, queries: Ints) -> Filter:
         return self if self.barred is None else Filter(self.allowed, self.barred.take(queries))
 
+    @cached_property
+    def share(self) -> float:
+        """Of the items, how many are allowed."""
+        return 1.0 if self.allowed is None else self.allowed.count / self.allowed.items
+
+    @cached_property
     def sieve(self) -> Sieve:
         allowed, barred = self.allowed, self.barred
         bits, sense = (_NO_BITS, False) if allowed is None else (allowed.bits, allowed.sense)
         if barred is None:
             return bits, sense, _NO_OFFSETS, _NO_ITEMS
-        return bits, sense, plain(barred.offsets, np.int64), plain(barred.items, np.int32)
+        return bits, sense, plain(barred.offsets, INT64), plain(barred.items, INT32)
 
 
 EVERYTHING = Filter()
@@ -102,9 +108,14 @@ def new_table(count: int) -> Ints:
 
 
 @register_jitable
-def barred_table(sieve: Sieve, query: int) -> Ints:
+def barred_items(sieve: Sieve, query: int) -> Ints:
     _, _, offsets, items = sieve
-    barred = items[offsets[query] : offsets[query + 1]] if len(offsets) else items
+    return items[offsets[query] : offsets[query + 1]] if len(offsets) else items
+
+
+@register_jitable
+def barred_table(sieve: Sieve, query: int) -> Ints:
+    barred = barred_items(sieve, query)
     table: Ints = new_table(len(barred))
     for row in barred:
         table[slot(table, row)] = row

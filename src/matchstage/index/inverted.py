@@ -15,14 +15,14 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from matchstage.arrays import Floats, Ints, read_only
+from matchstage.arrays import FLOAT32, INT32, INT64, Floats, Ints, read_only
 from matchstage.index.approximate import ApproximateIndex, Effort
 from matchstage.index.base import NO_ITEM, Queries, Top
 from matchstage.index.exact import ExactIndex
 from matchstage.index.filters import Filter
 from matchstage.index.kmeans import partition
 from matchstage.index.rescoring import rescore
-from matchstage.index.tiles import kernel_queries
+from matchstage.index.tangents import kernel_queries
 from matchstage.machine import require_memory, thread_count
 from matchstage.storage import large
 
@@ -53,7 +53,7 @@ class InvertedIndex(ApproximateIndex):
         """What faiss is asked: (batch · asks, width), with each query's asks together."""
 
     @classmethod
-    def build(cls, vectors: Floats, bias: Floats) -> Self:
+    def around(cls, vectors: Floats, bias: Floats, sample: Queries) -> Self:
         import faiss
 
         width = cls.lift(vectors[:1], bias[:1]).shape[1]
@@ -61,7 +61,7 @@ class InvertedIndex(ApproximateIndex):
             1.5 * len(bias) * (width + 12), f"The {cls.kind} index", "Choose the clustered index."
         )
         count = max(min(round(cls.lists_per_root_item * len(bias) ** 0.5), len(bias) // 32), 1)
-        _, centres, labels = partition(vectors, bias, count)
+        _, centres, labels = partition(vectors, bias, sample, count)
         coarse = faiss.IndexFlatIP(width)
         coarse.add(cls.lift(centres[:, :-1], centres[:, -1]))
         index = faiss.IndexIVFScalarQuantizer(
@@ -87,12 +87,11 @@ class InvertedIndex(ApproximateIndex):
         return cls(vectors, bias, effort={"probes": count, "depth": 2}, lists=lists)
 
     def ladders(self) -> list[list[Effort]]:
-        probes = np.unique(np.geomspace(1, self._opened[1].nlist, 120).round()).tolist()
+        probes = np.unique(np.geomspace(1, self._list_count, 120).round()).tolist()
         return [[{"probes": count, "depth": depth} for count in probes] for depth in self.depths]
 
     def probe(self, queries: Queries, k: int, where: Filter) -> tuple[Top, float]:
-        share = 1 if where.allowed is None else where.allowed.count / len(self)
-        return self._probe(queries, k, where, k / self.k / share)
+        return self._probe(queries, k, where, k / self.k / where.share)
 
     def _probe(self, queries: Queries, k: int, where: Filter, scale: float) -> tuple[Top, float]:
         (faiss, index, vectors, bias), batch = self._opened, len(queries)
@@ -102,19 +101,21 @@ class InvertedIndex(ApproximateIndex):
         if batch > 1 and batch * depth > CANDIDATES_AT_ONCE:
             halves = np.array_split(np.arange(batch), 2)
             return _joined([self._probe(queries.take(h), k, where.take(h), scale) for h in halves])
-        asks, probes = self.asks(queries), min(ceil(probes), index.nlist)
-        # Our callers spread batches over threads already.
-        with _faiss_threads(faiss, 1):
-            _, found = index.search(asks, depth, params=_parameters(faiss, probes))
-        top = Top(np.empty((batch, k), np.int32), np.empty((batch, k), np.float32))
-        work = len(asks) * (len(bias) * probes / index.nlist + depth * CANDIDATE_COST)
+        asks, probes = self.asks(queries), min(ceil(probes), self._list_count)
+        found = _ask(faiss, index, asks, depth, probes)
+        top = Top(np.empty((batch, k), INT32), np.empty((batch, k), FLOAT32))
+        work = len(asks) * (len(bias) * probes / self._list_count + depth * CANDIDATE_COST)
         candidates, trusted = found.reshape(batch, -1), ceil(TRUSTED * self.k * scale)
-        arguments = *kernel_queries(queries), where.sieve(), candidates, trusted
+        arguments = *kernel_queries(queries), where.sieve, candidates, trusted
         if not rescore(vectors, bias, *arguments, *top):
             short = np.flatnonzero(top.rows[:, -1] == NO_ITEM)
             deeper, more = self._probe(queries.take(short), k, where.take(short), 2 * scale)
             top.rows[short], top.scores[short], work = *deeper, work + more
         return top, work
+
+    @cached_property
+    def _list_count(self) -> int:
+        return int(self._opened[1].nlist)
 
     @cached_property
     def _opened(self) -> tuple[Any, Any, Floats, Floats]:
@@ -136,6 +137,20 @@ def padded(vectors: Floats, last: Floats | float) -> Floats:
 def _joined(parts: list[tuple[Top, float]]) -> tuple[Top, float]:
     tops, works = zip(*parts, strict=True)
     return Top(*map(np.concatenate, zip(*tops, strict=True))), sum(works)
+
+
+def _ask(faiss: Any, index: Any, asks: Floats, depth: int, probes: int) -> Ints:
+    """Through faiss's C++ call: its Python wrapper adds a tenth to a single search."""
+    count, pointer = len(asks), faiss.swig_ptr
+    scores, found = np.empty((count, depth), FLOAT32), np.empty((count, depth), INT64)
+    call = count, pointer(asks), depth, pointer(scores), pointer(found), _parameters(faiss, probes)
+    if count == 1:
+        index.search_c(*call)
+    else:
+        # Our callers spread batches over threads already.
+        with _faiss_threads(faiss, 1):
+            index.search_c(*call)
+    return found
 
 
 @lru_cache(maxsize=64)

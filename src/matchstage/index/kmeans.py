@@ -6,16 +6,15 @@ import numpy as np
 from numba.extending import register_jitable
 
 from matchstage.arrays import Floats, Ints, read_only
-from matchstage.index.lanes import WIDTH, prefetch, splat, store, where_above
-from matchstage.index.tiles import PITCH, four_rows, new_tile
+from matchstage.index.base import Queries
+from matchstage.index.lanes import WIDTH, fma, prefetch, repeat, splat, store, where_above
+from matchstage.index.tangents import SPAN, aligned_zeros, four_products
 from matchstage.kernels import inlined, kernel
 from matchstage.machine import in_parallel
 from matchstage.storage import large
 
-SAMPLES_A_CENTRE = 48
-ROUNDS = 8
-BIAS_WEIGHT = 4.0
-"""The bias counts for as much variance as this many average coordinates."""
+SAMPLES_A_CENTRE = 96
+ROUNDS = 12
 POINTS_AT_ONCE = 2**13
 
 
@@ -27,14 +26,13 @@ class Partition(NamedTuple):
     """The nearest centre of each item."""
 
 
-def partition(vectors: Floats, bias: Floats, count: int) -> Partition:
+def partition(vectors: Floats, bias: Floats, queries: Queries, count: int) -> Partition:
     """Learn `count` centres from a sample, and label every item in one pass."""
     size = min(len(bias), SAMPLES_A_CENTRE * count)
     rows = np.sort(np.random.default_rng(0).choice(len(bias), size, replace=False))
     sample = np.column_stack([large.take(vectors, rows), bias[rows]])
-    variances, metric = sample.var(0, np.float64), np.ones(sample.shape[1], np.float32)
-    if variances[:-1].any() and variances[-1]:
-        metric[-1] = np.clip(BIAS_WEIGHT * variances[:-1].mean() / variances[-1], 1e-25, 1e25)
+    metric = np.ones(sample.shape[1], np.float32)
+    metric[-1] = _bias_weight(sample[:, :-1], queries)
     centres, _ = cluster(sample, metric, count, ROUNDS)
     labels = np.empty(len(bias), np.min_scalar_type(count))
 
@@ -45,6 +43,15 @@ def partition(vectors: Floats, bias: Floats, count: int) -> Partition:
         rows = np.arange(run.start, run.stop)
         in_parallel(label, np.array_split(rows, -(-len(rows) // POINTS_AT_ONCE)))
     return Partition(metric, centres, labels)
+
+
+def _bias_weight(items: Floats, queries: Queries) -> float:
+    """Makes a distance in the bias count for as much as one that moves the score as far."""
+    squared = np.square(queries.linear, dtype=float).sum(1).mean()
+    if queries.matrices is not None:
+        sizes = np.square(queries.matrices, dtype=float).sum((1, 2)).mean()
+        squared += 2 * sizes * np.square(items, dtype=float).sum(1).mean()
+    return float(np.clip(items.shape[1] / max(squared, 1e-30), 1e-25, 1e15))
 
 
 @kernel
@@ -85,7 +92,7 @@ def cluster(points: Floats, metric: Floats, count: int, rounds: int) -> tuple[Fl
 def _nearest(points: Floats, metric: Floats, centres: Floats) -> Ints:
     """The largest c·x - ‖c‖²/2. Measuring from a centre keeps the digits of far-off points."""
     weights, offsets = _planes(metric, centres)
-    labels, tile = np.empty(len(points), np.int32), new_tile(len(metric))
+    labels, tile = np.empty(len(points), np.int32), aligned_zeros(len(metric), SPAN)
     _label(points, centres[0], weights, offsets, tile, labels)
     return labels
 
@@ -107,18 +114,21 @@ def _planes(metric: Floats, centres: Floats) -> tuple[Floats, Floats]:
 def _label(
     points: Floats, origin: Floats, weights: Floats, offsets: Floats, tile: Floats, labels: Ints
 ) -> None:
-    for first in range(0, len(points), 2 * WIDTH):
-        count = min(2 * WIDTH, len(points) - first)
+    width = len(origin)
+    for first in range(0, len(points), SPAN):
+        count = min(SPAN, len(points) - first)
         for at in range(count):
             point = points[first + at]
-            for j in range(len(origin)):
-                tile[np.uint64(j * PITCH + at)] = point[j] - origin[j]
+            for j in range(width):
+                tile[j, at] = point[j] - origin[j]
         best0 = best1 = splat(-np.inf)
         label0 = label1 = splat(0.0)
         for row in range(0, len(weights), 4):
-            sums = four_rows(weights, offsets, row, len(origin), tile, 0)
+            starts = row * width, (row + 1) * width, (row + 2) * width, (row + 3) * width
+            sums = four_products(weights, starts, tile, 0)
             for r in range(4):
-                (left, right), label = sums[r], splat(np.float32(row + r))
+                offset, label = repeat(offsets, row + r), splat(np.float32(row + r))
+                left, right = fma(sums[r][0], 1.0, offset), fma(sums[r][1], 1.0, offset)
                 label0 = where_above(left, best0, label, label0)
                 label1 = where_above(right, best1, label, label1)
                 best0 = where_above(left, best0, left, best0)
@@ -126,4 +136,4 @@ def _label(
         store(tile, 0, label0)
         store(tile, WIDTH, label1)
         for at in range(count):
-            labels[first + at] = tile[at]
+            labels[first + at] = tile[0, at]

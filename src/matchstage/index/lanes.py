@@ -14,8 +14,6 @@ from numba.extending import intrinsic, models, register_model
 
 _FEATURES = codegen.get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES  # type: ignore[attr-defined]
 WIDTH = 16 if "+avx512f" in _FEATURES else 8
-WIDEST = 16
-"""Stored arrays that are read in lanes end in this much padding, so a file suits any CPU."""
 
 _FLOAT, _BYTE, _INT, _LONG = ir.FloatType(), ir.IntType(8), ir.IntType(32), ir.IntType(64)
 _FLOATS, _INTS, _FLAGS = (ir.VectorType(each, WIDTH) for each in (_FLOAT, _INT, ir.IntType(1)))
@@ -67,6 +65,11 @@ def _place(builder: Any, array: Any, at: Any, kind: Any) -> Any:
     return builder.bitcast(builder.gep(array, [at]), kind.as_pointer())
 
 
+def _first(builder: Any, count: Any) -> Any:
+    counts = _everywhere(builder, builder.trunc(count, _INT))
+    return builder.icmp_signed("<", _INTS(list(range(WIDTH))), counts)
+
+
 def _bits(builder: Any, flags: Any) -> Any:
     return builder.zext(builder.bitcast(flags, ir.IntType(WIDTH)), _LONG)
 
@@ -81,9 +84,24 @@ def load(builder: Any, array: Any, at: Any) -> Any:
 
 
 @_operation(_LANES)
+def load_first(builder: Any, array: Any, at: Any, count: Any) -> Any:
+    """Zeros after the first `count` lanes, whose memory is not touched."""
+    place, flags = _place(builder, array, at, _FLOATS), _first(builder, count)
+    return _call(
+        builder, f"llvm.masked.load.v{WIDTH}f32.p0", _FLOATS, place, _INT(4), flags, _FLOATS(None)
+    )
+
+
+@_operation(types.int64)
+def first_lanes(builder: Any, count: Any) -> Any:
+    """A bit for each."""
+    return _bits(builder, _first(builder, count))
+
+
+@_operation(_LANES)
 def load_bytes(builder: Any, array: Any, at: Any) -> Any:
     codes = builder.load(_place(builder, array, at, ir.VectorType(_BYTE, WIDTH)), align=1)
-    return builder.uitofp(codes, _FLOATS)
+    return builder.sitofp(codes, _FLOATS)
 
 
 @_operation(_LANES)
@@ -128,13 +146,6 @@ def above(builder: Any, x: Any, y: Any) -> Any:
     return _bits(builder, builder.fcmp_ordered(">", x, y))
 
 
-@_operation(types.int64)
-def whole_below(builder: Any, values: Any, limit: Any) -> Any:
-    """A bit for each int32 lane under the limit."""
-    limits = _everywhere(builder, builder.trunc(limit, _INT))
-    return _bits(builder, builder.icmp_signed("<", builder.bitcast(values, _INTS), limits))
-
-
 @_operation(_LANES)
 def where_above(builder: Any, x: Any, y: Any, then: Any, otherwise: Any) -> Any:
     return builder.select(builder.fcmp_ordered(">", x, y), then, otherwise)
@@ -143,6 +154,13 @@ def where_above(builder: Any, x: Any, y: Any, then: Any, otherwise: Any) -> Any:
 @_operation(types.float32)
 def largest(builder: Any, values: Any) -> Any:
     return _call(builder, f"llvm.vector.reduce.fmax.v{WIDTH}f32", _FLOAT, values)
+
+
+@_operation(types.float32)
+def total(builder: Any, values: Any) -> Any:
+    call = _call(builder, f"llvm.vector.reduce.fadd.v{WIDTH}f32", _FLOAT, _FLOAT(-0.0), values)
+    call.fastmath.add("reassoc")
+    return call
 
 
 @_operation(types.int64)

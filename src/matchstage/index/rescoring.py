@@ -7,10 +7,12 @@ from matchstage.arrays import Floats, Ints
 from matchstage.index.base import NO_ITEM
 from matchstage.index.filters import Sieve, barred_table, new_table, passes, slot
 from matchstage.index.lanes import prefetch
-from matchstage.index.tiles import COLUMNS, PITCH, Scorer, new_scorer, score_tile, set_query
+from matchstage.index.tangents import Scorer, four_of, new_scorer, set_query, tangents
 from matchstage.index.topk import sort_key
 from matchstage.kernels import inlined, kernel
 
+AHEAD = 24
+"""Items are asked of memory this long before they are scored."""
 RANKED_BY_COUNTING = 2_048
 """Up to here, comparing all pairs in vector registers beats a sort's mispredicted branches."""
 
@@ -71,22 +73,18 @@ def write_list(
 def _score(
     scorer: Scorer, vectors: Floats, bias: Floats, found: Ints, exact: Floats, keys: Ints
 ) -> None:
-    n, tile = scorer.n, scorer.tile
-    for first in range(0, len(found), COLUMNS):
-        some = found[first : first + COLUMNS]
-        for row in some:
+    n, count = scorer.n, len(found)
+    for at in range(0, count, 4):
+        for row in found[at + AHEAD * (at > 0) : at + AHEAD + 4]:
             for j in range(0, n + 15, 16):
                 prefetch(vectors, row * n + min(j, n - 1))
             prefetch(bias, row)
-        for at in range(len(some)):
-            vector = vectors[some[at]]
-            for j in range(n):
-                tile[np.uint64(j * PITCH + at)] = vector[j]
-            tile[n * PITCH + at] = bias[some[at]]
-        score_tile(scorer, len(some))
-        for at in range(len(some)):
-            exact[first + at] = scorer.scores[at]
-            keys[first + at] = sort_key(scorer.scores[at], some[at])
+        four = four_of(found, at, count)
+        values, _ = tangents(scorer, vectors, four, n)
+        for one in range(4):
+            place = np.uint64(min(at + one, count - 1))
+            exact[place] = values[one] + bias[four[one]]
+            keys[place] = sort_key(exact[place], four[one])
 
 
 @inlined

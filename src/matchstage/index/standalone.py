@@ -61,8 +61,11 @@ class ItemIndex:
         batch = len(asked.linear)
         if asked.form not in inner.serves:
             check_request(inner.kind, RECALL, asked.form)
-        where = as_filter(exclude, only, items, batch)
-        k = min(k, items if where.allowed is None else where.allowed.count)
+        where = EVERYTHING
+        if exclude is not None or only is not None:
+            where = as_filter(exclude, only, items, batch)
+            items = items if where.allowed is None else where.allowed.count
+        k = k if k < items else items
         return in_batches(inner.search, asked, k, where) if batch and k else Top.empty(batch, k)
 
     def save(self, path: str | os.PathLike[str]) -> None:

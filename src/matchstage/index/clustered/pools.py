@@ -13,6 +13,7 @@ from matchstage.arrays import Floats, Ints
 from matchstage.index.lanes import (
     WIDTH,
     above,
+    first_lanes,
     fma,
     largest,
     load,
@@ -37,11 +38,6 @@ class Pool(NamedTuple):
 @register_jitable
 def new_pool(size: int) -> Pool:
     return Pool(np.empty(size + WIDTH, np.float32), np.empty(size + WIDTH, np.int32))
-
-
-@inlined
-def first_lanes(count: int) -> int:
-    return (1 << min(count, WIDTH)) - 1
 
 
 @inlined
@@ -91,8 +87,9 @@ def cut_for(pool: Pool, count: int, least: int, most: int) -> tuple[Any, Any]:
 
 
 @inlined
-def trim(pool: Pool, count: int, least: int, most: int) -> tuple[int, Any]:
+def trim(pool: Pool, count: int, least: int) -> tuple[int, Any]:
     """Keep the best few, the earliest among equals. The new count, and the score to beat."""
+    most = least + least // 16
     low, high = cut_for(pool, count, least, most)
     count, _ = split(pool, count, low, np.float32(np.inf), pool)
     if count <= most:

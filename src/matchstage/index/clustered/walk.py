@@ -1,7 +1,10 @@
 """The search: open the most promising nodes until none can improve the list.
 
-A node's promise is its mean's score plus some deviations of its items' scores. So the work follows
-the query, k and the filter, where a fixed number of probes would suit only the average query.
+A node's promise is its mean's score plus a margin of some deviations of its items' scores. So the
+work follows the query, k and the filter, where a fixed number of probes suits only the average.
+
+Within a node the score is nearly linear. Its children are ranked by the tangent at its mean, with
+A's mean eigenvalue for the curvature: n multiply-adds each, where yᵀAy would take n².
 """
 
 from typing import Any, NamedTuple
@@ -9,70 +12,70 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from matchstage.arrays import Floats, Ints
-from matchstage.index.clustered.pools import (
-    BOTTOM,
-    Pool,
-    add,
-    cut_for,
-    first_lanes,
-    new_pool,
-    split,
-    trim,
-)
+from matchstage.index.clustered.pools import BOTTOM, Pool, add, cut_for, new_pool, split, trim
 from matchstage.index.clustered.tree import Tree
-from matchstage.index.filters import Sieve, barred_table, passes
+from matchstage.index.filters import Sieve, barred_items, barred_table, passes
 from matchstage.index.lanes import (
     WIDTH,
     above,
     count_from,
+    first_lanes,
     fma,
     load,
     load_bytes,
     prefetch,
     repeat,
-    store,
-    whole_below,
+    splat,
+    total,
 )
 from matchstage.index.rescoring import write_list
-from matchstage.index.tiles import COLUMNS, PITCH, Scorer, new_scorer, score_tile, set_query
+from matchstage.index.tangents import Scorer, four_of, new_scorer, set_query, tangents
 from matchstage.kernels import inlined, kernel
 
-LEAST_OPENED = 3
+LEAST_OPENED = 4
 """A round opens this many nodes, or a quarter as many as all the rounds before it."""
+STRETCH, MOST_STRETCH = 0.1, 1.4
+"""A filter widens the search: it may leave only clusters' edges, and scores that lie closer."""
 MOST_PREFETCHED = 4_096
+GROUP_COST, NODE_COST, RESCORING_COST = 8, 64, 24
+"""As so many children scanned."""
 
 
 class Space(NamedTuple):
     waiting: Pool
     opening: Pool
     found: Pool
-    entries: Ints
-    """Of the tile's columns."""
+    weights: Floats
+    """Of each row of the open node's codes."""
 
 
 @kernel
 def search(
-    arrays: Any, group_margin: float, cell_margin: float,
+    arrays: Any, knobs: tuple[float, float, float, float],
     linear: Floats, matrices: Floats, sieve: Sieve, rows: Ints, scores: Floats,
 ) -> int:  # fmt: skip
-    """Fills `rows` and `scores`, and returns the number of entries scored."""
+    """Fills `rows` and `scores`, and returns the work done.
+
+    `knobs` are the margins of groups and of cells, the candidates to rescore for each result, and
+    the share of the items that are allowed.
+    """
     vectors, bias, tree = arrays[0], arrays[1], Tree(*arrays[2:])
-    nodes, k = len(tree.scales), rows.shape[1]
-    # The few extra cover what rounding to bytes does to the order.
-    wanted = k + k // 32 + 2
-    found = new_pool(3 * wanted + 2 * COLUMNS)
-    space = Space(new_pool(nodes), new_pool(nodes), found, np.empty(PITCH, np.int32))
-    scorer, work = new_scorer(vectors.shape[1], matrices), 0
+    most = min(int(rows.shape[1] * knobs[2] * MOST_STRETCH**3) + 3, len(bias))
+    (nodes, _, width), found = tree.scales.shape, new_pool(2 * most + 4 * WIDTH)
+    space = Space(new_pool(nodes), new_pool(nodes), found, np.empty(width, np.float32))
+    scorer, work = new_scorer(width - 2, matrices), 0
     for query in range(len(linear)):
         set_query(scorer, linear, matrices, query)
         table = barred_table(sieve, query)
-        count, scored = _walk(
-            tree, scorer, (group_margin, cell_margin), wanted, sieve, table, space
-        )
+        passed_over = (1 + len(barred_items(sieve, query)) / rows.shape[1]) / knobs[3]
+        stretch = min(passed_over**STRETCH, MOST_STRETCH)
+        margins = stretch * knobs[0], stretch * knobs[1]
+        wanted = min(int(rows.shape[1] * knobs[2] * stretch**3) + 2, most)
+        count, scanned = _walk(tree, scorer, margins, wanted, sieve, table, space)
         for at in range(count):
             found.entries[at] = tree.rows[found.entries[at] - nodes]
         write_list(scorer, vectors, bias, found.entries[:count], rows[query], scores[query])
-        work += scored + count
+        work += scanned + RESCORING_COST * count + GROUP_COST * tree.starts[0]
     return work
 
 
@@ -81,108 +84,147 @@ def _walk(
     tree: Tree, scorer: Scorer, margins: tuple[float, float], wanted: int,
     sieve: Sieve, table: Ints, space: Space,
 ) -> tuple[int, int]:  # fmt: skip
-    """Leaves the best items in `space.found`. Returns their count and the entries scored."""
-    slopes, most, floor = _slopes(scorer), wanted + wanted // 16, BOTTOM
-    opening, count = space.opening, 1
-    opening.scores[0], opening.entries[0] = np.inf, 0
-    waiting = held = opened = scored = 0
-    while count:
-        _fetch(tree, opening.entries[0])
-        at = node = child = end = 0
-        while at < count or child < end:
-            filled = 0
-            while filled <= COLUMNS - WIDTH and (at < count or child < end):
-                if child < end:
-                    _decode(tree, node, child, slopes, margins[min(node, 1)], scorer.tile, filled)
-                    store(space.entries, filled, count_from(child))
-                    filled, child = filled + min(WIDTH, end - child), child + WIDTH
-                    continue
-                if opening.scores[at] > floor:
-                    node = opening.entries[at]
-                    child, end = tree.starts[node], tree.starts[node + 1]
-                at += 1
-                if at < count:
-                    _fetch(tree, opening.entries[at])
-            score_tile(scorer, filled)
-            waiting, held = _sort_out(
-                tree, scorer, filled, floor, sieve, table, space, waiting, held
-            )
-            scored += filled
-            if held > 2 * wanted:
-                held, floor = trim(space.found, held, wanted, most)
-        if held > most or (held >= wanted and floor == BOTTOM):
-            held, floor = trim(space.found, held, wanted, most)
-        opened += count
+    """Leaves the best items in `space.found`. Returns their count and the work done."""
+    (curvature, size), groups, opening = _shape(scorer), tree.starts[0], space.opening
+    _rank_groups(tree, scorer, size, margins[0], space.waiting)
+    waiting, held, opened, work, floor = np.int64(groups), 0, 0, 0, BOTTOM
+    while True:
         least, cut = max(LEAST_OPENED, opened // 4), BOTTOM
         if waiting > 2 * least:
             cut, _ = cut_for(space.waiting, waiting, least, 2 * least)
         waiting, count = split(space.waiting, waiting, floor, cut, opening)
-    return held, scored
+        if not count:
+            return held, work
+        for at in range(count):
+            if at % 4 == 0:
+                _fetch(tree, opening.entries, at, count)
+                four = four_of(opening.entries, at, count)
+                values, squares = tangents(scorer, tree.scales, four, 2 * len(space.weights))
+            if opening.scores[at] <= floor:
+                continue
+            node = opening.entries[at]
+            value = values[at % 4] + _weigh(tree, node, scorer, at % 4, curvature, space.weights)
+            if node < groups:
+                slope = _slope(tree, node, squares[at % 4], size)
+                waiting = _add_cells(tree, node, value, slope, margins[1], floor, space, waiting)
+            else:
+                held, floor = _add_items(
+                    tree, node, value, floor, wanted, sieve, table, space, held
+                )
+            work += NODE_COST + tree.starts[node + 1] - tree.starts[node]
+        opened += count
+        if held > wanted + wanted // 16 or (held >= wanted and floor == BOTTOM):
+            held, floor = trim(space.found, held, wanted)
 
 
 @inlined
-def _slopes(scorer: Scorer) -> tuple[float, float]:
-    """Near an item of length r, the score's gradient is about slopes[0] + r·slopes[1] long."""
-    linear = quadratic = 0.0
-    for i in range(scorer.n):
-        linear += np.float64(scorer.linear[i]) ** 2
-    for i in range(len(scorer.folded)):
-        row = np.float32(0)
-        for j in range(i + 1):
-            row += scorer.folded[i, j] * scorer.folded[i, j]
-        quadratic += row + np.float64(scorer.folded[i, i]) ** 2
-    return np.sqrt(linear), np.sqrt(quadratic)
+def _shape(scorer: Scorer) -> tuple[Any, Any]:
+    """A's mean eigenvalue, and its Frobenius norm."""
+    trace, squares = np.float32(0), splat(0.0)
+    for i in range(len(scorer.matrix)):
+        trace += scorer.matrix[i, i]
+    for at in range(0, scorer.matrix.size, WIDTH):
+        squares = fma(load(scorer.matrix, at), load(scorer.matrix, at), squares)
+    return trace / np.float32(scorer.n), np.sqrt(total(squares))
 
 
 @inlined
-def _fetch(tree: Tree, node: int) -> None:
-    width, first, end = tree.scales.shape[2], tree.starts[node], tree.starts[node + 1]
-    for at in range(0, 2 * width + 15, 16):
-        prefetch(tree.scales, node * 2 * width + at)
-    for at in range(0, min((end - first) * width, MOST_PREFETCHED) + 63, 64):
-        prefetch(tree.codes, first * width + at)
-    if first >= len(tree.scales):
-        for at in range(first, min(end, first + COLUMNS) + 15, 16):
-            prefetch(tree.rows, at - len(tree.scales))
+def _slope(tree: Tree, node: int, squared: Any, size: Any) -> Any:
+    """The length of the gradient at a typical item of the node, from that at its mean."""
+    drift = np.float32(2) * size * tree.spreads[0, node]
+    return np.sqrt(squared + drift * drift)
 
 
 @inlined
-def _decode(
-    tree: Tree, node: int, child: int, slopes: tuple[float, float], margin: float,
-    tile: Floats, column: int,
-) -> None:  # fmt: skip
-    """WIDTH of a node's children into the tile. A cluster's margin goes into its bias."""
-    (nodes, _, width), first = tree.scales.shape, tree.starts[node]
-    count, codes, low = tree.starts[node + 1] - first, first * (width - 1) + child, node * 2 * width
-    for j in range(width):
-        code, step = load_bytes(tree.codes, codes + j * count), repeat(tree.scales, low + width + j)
-        store(tile, j * PITCH + column, fma(code, step, repeat(tree.scales, low + j)))
-    if child < nodes:
-        pitch, bias = tree.spreads.shape[1], (width - 1) * PITCH + column
-        slope = fma(load(tree.spreads, pitch + child), slopes[1], slopes[0])
-        deviation = fma(load(tree.spreads, child), slope, load(tree.spreads, 2 * pitch + child))
-        store(tile, bias, fma(deviation, margin, load(tile, bias)))
+def _rank_groups(tree: Tree, scorer: Scorer, size: Any, margin: float, waiting: Pool) -> None:
+    groups = tree.starts[0]
+    for group in range(groups):
+        waiting.entries[group] = group
+    for first in range(0, groups, 4):
+        four = four_of(waiting.entries, first, groups)
+        values, squares = tangents(scorer, tree.scales, four, 2 * (scorer.n + 2))
+        for at in range(4):
+            group = four[at]
+            deviation = _slope(tree, group, squares[at], size) * tree.spreads[0, group]
+            promise = np.float32(margin) * (deviation + tree.spreads[1, group])
+            waiting.scores[group] = values[at] + tree.scales[group, 0, scorer.n] + promise
 
 
 @inlined
-def _sort_out(
-    tree: Tree, scorer: Scorer, filled: int, floor: Any, sieve: Sieve, table: Ints,
-    space: Space, waiting: int, held: int,
-) -> tuple[int, int]:  # fmt: skip
-    """Of the tile's entries above the floor, clusters wait and items that pass are held."""
-    nodes, found, end = len(tree.scales), space.found, held
-    for at in range(0, filled, WIDTH):
-        scores, entries = load(scorer.scores, at), load(space.entries, at)
-        good, clusters = (
-            above(scores, floor) & first_lanes(filled - at),
-            whole_below(entries, nodes),
-        )
-        waiting = add(space.waiting, waiting, scores, entries, good & clusters)
-        end = add(found, end, scores, entries, good & ~clusters)
-    if len(sieve[0]) == 0 and len(table) == 1:
-        return waiting, end
-    for at in range(held, end):
-        entry = found.entries[at]
-        found.scores[held], found.entries[held] = found.scores[at], entry
-        held += passes(sieve, table, tree.rows[entry - nodes])
-    return waiting, held
+def _fetch(tree: Tree, nodes: Ints, at: int, count: int) -> None:
+    width = tree.scales.shape[2]
+    for node in nodes[at + 4 * (at > 0) : min(at + 8, count)]:
+        for j in range(0, 2 * width + 15, 16):
+            prefetch(tree.scales, node * 2 * width + j)
+        prefetch(tree.starts, node)
+    for node in nodes[at : min(at + 4, count)]:
+        first, end = tree.starts[node], tree.starts[node + 1]
+        for j in range(0, min((end - first) * width, MOST_PREFETCHED) + 63, 64):
+            prefetch(tree.codes, first * width + j)
+
+
+@inlined
+def _weigh(
+    tree: Tree, node: int, scorer: Scorer, point: int, curvature: Any, weights: Floats
+) -> Any:
+    """Sets `weights`, and returns the node's mean bias."""
+    n, step, gradient = scorer.n, tree.scales[node, 1], scorer.gradients[point]
+    for j in range(n):
+        weights[j] = gradient[j] * step[j]
+    weights[n], weights[n + 1] = step[n], curvature * step[n + 1]
+    return tree.scales[node, 0, n]
+
+
+@inlined
+def _scan(tree: Tree, node: int, child: int, value: Any, weights: Floats) -> Any:
+    """The estimated scores of four registers of children."""
+    first = tree.starts[node]
+    count, at = tree.starts[node + 1] - first, first * (len(weights) - 1) + child
+    a = b = c = d = splat(value)
+    for j in range(len(weights)):
+        weight, row = repeat(weights, j), at + j * count
+        a = fma(load_bytes(tree.codes, row), weight, a)
+        b = fma(load_bytes(tree.codes, row + WIDTH), weight, b)
+        c = fma(load_bytes(tree.codes, row + 2 * WIDTH), weight, c)
+        d = fma(load_bytes(tree.codes, row + 3 * WIDTH), weight, d)
+    return a, b, c, d
+
+
+@inlined
+def _add_cells(
+    tree: Tree, group: int, value: Any, slope: Any, margin: float, floor: Any,
+    space: Space, waiting: int,
+) -> int:  # fmt: skip
+    spreads, end = tree.spreads, tree.starts[group + 1]
+    for first in range(tree.starts[group], end, 4 * WIDTH):
+        scores = _scan(tree, group, first, value, space.weights)
+        for part in range(4):
+            cell = first + part * WIDTH
+            deviation = fma(load(spreads, cell), slope, load(spreads, spreads.shape[1] + cell))
+            promise = fma(deviation, margin, scores[part])
+            good = above(promise, floor) & first_lanes(end - cell)
+            waiting = add(space.waiting, waiting, promise, count_from(cell), good)
+    return waiting
+
+
+@inlined
+def _add_items(
+    tree: Tree, cell: int, value: Any, floor: Any, wanted: int, sieve: Sieve, table: Ints,
+    space: Space, held: int,
+) -> tuple[int, Any]:  # fmt: skip
+    nodes, found, end = len(tree.scales), space.found, tree.starts[cell + 1]
+    for first in range(tree.starts[cell], end, 4 * WIDTH):
+        scores, count = _scan(tree, cell, first, value, space.weights), held
+        for part in range(4):
+            item = first + part * WIDTH
+            good = above(scores[part], floor) & first_lanes(end - item)
+            count = add(found, count, scores[part], count_from(item), good)
+        if len(sieve[0]) == 0 and len(table) == 1:
+            held = count
+        for at in range(held, count):
+            entry = found.entries[at]
+            found.scores[held], found.entries[held] = found.scores[at], entry
+            held += passes(sieve, table, tree.rows[entry - nodes])
+        if held > 2 * wanted:
+            held, floor = trim(found, held, wanted)
+    return held, floor

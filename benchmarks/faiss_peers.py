@@ -17,7 +17,7 @@ FLATTENED = [
     "IVF4096_HNSW32,PQ144x4fsr,Refine(SQ8)",
     "HNSW16,SQ8",
 ]
-PLAIN = ["IVF2048,Flat", "IVF2048,SQ8"]
+PLAIN = ["IVF2048,Flat", "IVF2048,SQ8", "IVF2048,SQ8,Refine(Flat)"]
 POINTS_A_LIST = 48
 """faiss would train on 256, for five times as long."""
 PROBES = [1, 2, 3, 4, 5, 6, 8, 10, 12, 14, 16, 20, 24, 32, 40, 48, 64, 96, 128, 192, 256]
@@ -65,8 +65,14 @@ def kept(
 ) -> faiss.Index:
     path = folder / f"{name}.faiss"
     if not path.exists():
-        faiss.write_index(build(name, vectors, bias, matrices)[0], str(path))
+        index, seconds = build(name, vectors, bias, matrices)
+        path.with_suffix(".seconds").write_text(str(seconds))
+        faiss.write_index(index, str(path))
     return faiss.read_index(str(path))
+
+
+def build_seconds(name: str, folder: Path) -> float:
+    return float((folder / f"{name}.seconds").read_text())
 
 
 def ladders(name: str) -> Iterator[list[str]]:
@@ -74,7 +80,7 @@ def ladders(name: str) -> Iterator[list[str]]:
     if name.startswith("HNSW"):
         yield [f"efSearch={beam}" for beam in BEAMS]
         return
-    for refine in [f",k_factor_rf={x}" for x in (1.5, 2, 3, 5)] if "Refine" in name else [""]:
+    for refine in [f",k_factor_rf={x}" for x in (1.2, 1.5, 2, 3, 5)] if "Refine" in name else [""]:
         for beam in (16, 32) if "_HNSW" in name else [0]:
             coarse = partial(",quantizer_efSearch={}".format) if beam else lambda _: ""
             yield [f"nprobe={p}{coarse(max(beam, 2 * p))}{refine}" for p in PROBES]

@@ -176,7 +176,7 @@ def peers(data: Path, work: Path) -> None:
         show(f"{name}, clustered", figures)
         found = [one for peer in faiss_peers.FLATTENED for one in theirs(job, peer, truths, RECALL)]
         for peer in against_best(job, index, found):
-            show(f"  {peer}", {"build s": faiss_peers.build(peer, job.vectors, job.bias, True)[1]})
+            show(f"  {peer}", {"build s": faiss_peers.build_seconds(peer, job.folder)})
 
 
 def filters(data: Path, work: Path) -> None:

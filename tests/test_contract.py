@@ -104,7 +104,7 @@ class TestListsAreFullAndReal:
         assert (table["user"] != table["item"]).all()
 
     def test_the_fallback_fills_below_the_model(self, fitted):
-        index = fitted.ranker.channel.index
+        index = fitted.ranker.channels[0].index
         three = np.where(np.arange(len(index)) < 3, index.bias - 1e9, -np.inf)
         short = with_index(fitted, ExactIndex.build(index.vectors, three))
         popular = short.recommend([], k=30).items
@@ -238,8 +238,8 @@ class TestEvaluationIsHonest:
         assert result.metrics["recall@1000000"].mean == 0.5
 
     def test_a_constant_scorer_lands_at_chance(self, recommender, split):
-        index = recommender.ranker.channel.index
-        vectors = recommender.ranker.channel.encoder.encode(split.train.histories).linear
+        index = recommender.ranker.channels[0].index
+        vectors = recommender.ranker.channels[0].encoder.encode(split.train.histories).linear
         zeros = ExactIndex.build(np.zeros((len(index), vectors.shape[1])), np.zeros(len(index)))
         flat = with_index(recommender, zeros).with_index(index.kind)
         result = ms.evaluate(flat, split.histories, split.targets, k=200)
@@ -307,5 +307,5 @@ class TestMemory:
         except ms.InputError as error:
             assert "GiB of memory" in str(error)  # noqa: PT017
         else:
-            index = fitted.ranker.channel.index
+            index = fitted.ranker.channels[0].index
             assert sum(array.nbytes for array in vars(index).values()) < 2**25

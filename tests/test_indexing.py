@@ -19,13 +19,13 @@ def test_index_replaces_a_model_in_place_and_stores_the_recall(cli, write):
     before = ms.load(path).recommend_many(k=5)
     outcome = cli("index", path, "-o", path, "--index", "Clustered", "--recall", 0.99)
     model = ms.load(path)
-    index = model.ranker.channel.index
+    index = model.ranker.channels[0].index
     assert (outcome.code, index.kind) == (0, "clustered")
     assert index.recall >= 0.99
     assert f"recall {index.recall:.3f}" in outcome.err
     assert (model.recommend_many(k=5)["item"] == before["item"]).mean() > 0.95
     assert cli("index", path, "-o", path).code == 0
-    assert ms.load(path).ranker.channel.index.kind == "exact"
+    assert ms.load(path).ranker.channels[0].index.kind == "exact"
 
 
 def test_a_recall_out_of_reach_exits_2_and_writes_nothing(cli, monkeypatch, tmp_path):
@@ -57,7 +57,7 @@ def test_an_index_that_does_not_suit_is_refused(cli, shop, tmp_path, model, kind
 
 def test_a_model_without_histories_can_be_indexed(caplog):
     model = ms.load(RELEASED / "recvae.format1").without_histories().with_index("clustered")
-    assert model.ranker.channel.index.recall >= 0.95
+    assert model.ranker.channels[0].index.recall >= 0.95
     assert "keeps no histories" in caplog.text
 
 

@@ -16,6 +16,9 @@ _HOMES = {
     "Hits": "recommender.results",
     "Interest": "recommender.results",
     "evaluate": "evaluation.evaluate",
+    "compare": "selection.compare",
+    "tune": "selection.tune",
+    "write_report": "report.page",
     "threads": "machine",
     "InputError": "errors",
 }
@@ -33,6 +36,9 @@ if TYPE_CHECKING:
     from matchstage.recommender.recommender import load as load
     from matchstage.recommender.results import Hits as Hits
     from matchstage.recommender.results import Interest as Interest
+    from matchstage.report.page import write_report as write_report
+    from matchstage.selection.compare import compare as compare
+    from matchstage.selection.tune import tune as tune
 
 
 def __getattr__(name: str) -> Any:

@@ -62,6 +62,13 @@ def _one_blas_thread() -> Iterator[None]:
                 _blas_limit.restore_original_limits()
 
 
+@contextmanager
+def blas_threads() -> Iterator[None]:
+    """Hold every BLAS that is loaded by now, SciPy's too, to the limit of `threads`."""
+    with ThreadpoolController().limit(limits=thread_count(), user_api="blas"):
+        yield
+
+
 def in_parallel(work: Callable[[T], R], parts: Sequence[T]) -> list[R]:
     """Map over threads. `work` must release the GIL to gain from them."""
     # BLAS threads spin after each product, which would starve the work between products.

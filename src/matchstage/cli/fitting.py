@@ -5,25 +5,36 @@ import logging
 import time
 from dataclasses import asdict, replace
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
 from matchstage.cli.options import (
+    Budget,
+    Catalog,
+    Changes,
+    Device,
     IndexName,
     LogFile,
     ModelOutput,
+    NoHistories,
     Reading,
     Recall,
+    Seed,
     Threads,
     check_output,
     limited_to,
     reads_logs,
+    time_left,
 )
 from matchstage.cli.terminal import print_table, printable
 from matchstage.errors import InputError
 
-DEFAULT_MODEL = "recvae"
+if TYPE_CHECKING:
+    from matchstage.models.base import Model
+    from matchstage.recommender.recommender import Recommender
+
+DEFAULT_MODEL = "auto"
 notes = logging.getLogger(__name__)
 
 
@@ -48,30 +59,19 @@ def fit(
     preset: Annotated[
         Literal["default", "paper"], typer.Option(help="paper takes the published settings.")
     ] = "default",
-    changes: Annotated[
-        list[str] | None,
-        typer.Option("--set", metavar="KEY=VALUE", help="Change a setting; repeatable."),
-    ] = None,
+    changes: Changes = None,
     index: IndexName = "auto",
     recall: Recall = 0.95,
-    catalog: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="A table of items and their names.")
-    ] = None,
+    catalog: Catalog = None,
+    budget: Budget = None,
     valid_histories: Annotated[
         Path | None, typer.Option(metavar="LOG", help="Your own validation part.")
     ] = None,
     valid_targets: Annotated[Path | None, typer.Option(metavar="LOG", help="Its answers.")] = None,
-    no_histories: Annotated[
-        bool,
-        typer.Option("--no-histories", help="Keep users and their events out of the model file."),
-    ] = False,
-    seed: Annotated[
-        int, typer.Option(metavar="N", help="The same seed and threads give the same model.")
-    ] = 0,
+    no_histories: NoHistories = False,
+    seed: Seed = 0,
     threads: Threads = None,
-    device: Annotated[
-        str, typer.Option(metavar="D", help="A PyTorch device, such as cuda.")
-    ] = "cpu",
+    device: Device = "cpu",
     *,
     reading: Reading,
 ) -> None:
@@ -82,9 +82,9 @@ def fit(
         raise InputError("Give --valid-histories and --valid-targets together, or neither.")
     with limited_to(threads):
         from matchstage.data.reading.lists import read_names
-        from matchstage.models.registry import model_named
 
-        chosen = model_named(model)(**{"preset": preset} | dict(map(_setting, changes or [])))
+        left = time_left(budget, started)
+        chosen = model_from(model, changes, preset=preset)
         events = reading.read(log)
         # A bad catalogue should not cost a finished fit.
         names = read_names(catalog, events.items, events.choices) if catalog else None
@@ -95,12 +95,27 @@ def fit(
             )
             validation = past, future
         fitted = chosen.fit(
-            events, validation=validation, index=index, recall=recall, seed=seed, device=device
+            events,
+            validation=validation,
+            index=index,
+            recall=recall,
+            budget=left(),
+            seed=seed,
+            device=device,
         )
-        fitted = replace(fitted, names=names)
+    save(replace(fitted, names=names), output, no_histories, started)
+
+
+def save(fitted: "Recommender", output: Path, no_histories: bool, started: float) -> None:
     (fitted.without_histories() if no_histories else fitted).save(output)
     megabytes, seconds = output.stat().st_size / 1e6, time.monotonic() - started
-    notes.info(f"Saved {chosen.name} to {output} ({megabytes:,.1f} MB) in {seconds:.1f} s.")
+    notes.info(f"Saved {fitted.record.model} to {output} ({megabytes:,.1f} MB) in {seconds:.1f} s.")
+
+
+def model_from(name: str, changes: list[str] | None, **settings: Any) -> "Model":
+    from matchstage.models.registry import model_named
+
+    return model_named(name)(**settings | dict(map(_setting, changes or [])))
 
 
 def _setting(change: str) -> tuple[str, Any]:

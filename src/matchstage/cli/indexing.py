@@ -39,7 +39,7 @@ def export(
     model: ModelFile,
     folder: Annotated[Path, typer.Argument(metavar="DIR", help="Made if it does not exist.")],
 ) -> None:
-    """Write the network, item vectors and ids as plain files. Histories are never written."""
+    """Write networks, item vectors, tables and ids as plain files. Histories are never written."""
     from matchstage.recommender.recommender import load
 
     notes.info(f"Wrote to {folder}: {', '.join(load(model, verify=True).export(folder))}.")

@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from matchstage import __version__
-from matchstage.cli import demo, evaluating, fitting, indexing, recommending
+from matchstage.cli import demo, evaluating, fitting, indexing, recommending, selecting
 from matchstage.cli.terminal import printable
 from matchstage.errors import InputError
 
@@ -26,6 +26,8 @@ for command in (
     recommending.similar,
     recommending.interests,
     evaluating.evaluate,
+    selecting.compare,
+    selecting.tune,
     indexing.index,
     indexing.export,
     fitting.settings,

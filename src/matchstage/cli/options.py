@@ -4,6 +4,7 @@ import functools
 import inspect
 import logging
 import os
+import time
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from dataclasses import asdict, dataclass
@@ -46,6 +47,23 @@ Seen = Annotated[
         case_sensitive=False,
         help="Whether a history's own items may return. Default: as learned by `fit`.",
     ),
+]
+Changes = Annotated[
+    list[str] | None,
+    typer.Option("--set", metavar="KEY=VALUE", help="Change a setting; repeatable."),
+]
+Catalog = Annotated[
+    Path | None, typer.Option(metavar="FILE", help="A table of items and their names.")
+]
+NoHistories = Annotated[
+    bool, typer.Option("--no-histories", help="Keep users and their events out of the model file.")
+]
+Seed = Annotated[
+    int, typer.Option(metavar="N", help="The same seed and threads give the same model.")
+]
+Device = Annotated[str, typer.Option(metavar="D", help="A PyTorch device, such as cuda.")]
+Budget = Annotated[
+    str | None, typer.Option(metavar="TIME", help="Return the best by then, such as 90s or 10m.")
 ]
 Threads = Annotated[
     int | None, typer.Option(min=1, max=4096, metavar="N", help="Default: every core.")
@@ -124,6 +142,14 @@ def limited_to(threads: int | None) -> AbstractContextManager[None]:
     from matchstage import machine
 
     return machine.threads(threads)
+
+
+def time_left(budget: str | None, started: float) -> Callable[[], float | None]:
+    """A budget counts from the command's start, so that reading the log is within it."""
+    from matchstage.models.budget import seconds
+
+    end = None if budget is None else started + seconds(budget, "--budget")
+    return lambda: None if end is None else max(end - time.monotonic(), 1e-3)
 
 
 def check_output(output: Path, *inputs: Path | None) -> None:

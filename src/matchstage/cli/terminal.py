@@ -9,7 +9,10 @@ def printable(text: str) -> str:
     return text.translate(_CONTROLS)
 
 
-def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+def print_table(
+    header: Sequence[str], rows: Iterable[Sequence[object]], lines: bool = False
+) -> None:
+    """With `lines`, a line break in a cell is ours, and stays one."""
     from rich import box
     from rich.console import Console
     from rich.table import Column, Table
@@ -17,7 +20,7 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None
 
     table = Table(*(Column(name, overflow="fold") for name in header), box=box.SIMPLE_HEAD)
     for row in rows:
-        table.add_row(
-            *(Text(f"{c:.4f}" if isinstance(c, float) else printable(str(c))) for c in row)
-        )
+        cells = (f"{cell:.4f}" if isinstance(cell, float) else str(cell) for cell in row)
+        parts = (cell.split("\n") if lines else [cell] for cell in cells)
+        table.add_row(*(Text("\n".join(map(printable, part))) for part in parts))
     Console().print(table)

@@ -72,17 +72,27 @@ class Histories:
         return Histories(self.offsets, items, self.times).where(items >= 0)
 
     def followed_by(self, later: Histories) -> Histories:
-        """Each row with the same row of `later` after it, without times."""
+        """Each row with the same row of `later` after it. Those events count as the newest."""
         order = np.argsort(np.concatenate([self.owners, later.owners]), kind="stable")
-        items = np.concatenate([self.items, later.items])[order]
-        return Histories(self.offsets + later.offsets, items)
+        items, times = np.concatenate([self.items, later.items])[order], None
+        if self.times is not None:
+            newest = np.full(len(self), self.times.min(initial=0))
+            np.maximum.at(newest, self.owners, self.times)
+            times = np.concatenate([self.times, newest[later.owners]])[order]
+        return Histories(self.offsets + later.offsets, items, times)
+
+    def untimed(self) -> Histories:
+        return Histories(self.offsets, self.items)
 
     def sets(self) -> Histories:
-        """Each row's distinct items, ascending."""
-        pairs = np.sort(self.pairs())
-        pairs = pairs[np.diff(pairs, prepend=-1) != 0]
-        offsets = np.searchsorted(pairs, np.arange(len(self) + 1) << 32)
-        return Histories(offsets, pairs.astype(np.int32))
+        """Each row's distinct items, ascending, each at the time of its last event."""
+        pairs = self.pairs()
+        order = None if self.times is None else np.argsort(pairs, kind="stable")
+        pairs = np.sort(pairs) if order is None else pairs[order]
+        last = np.diff(pairs, append=-1) != 0
+        offsets = np.searchsorted(pairs := pairs[last], np.arange(len(self) + 1) << 32)
+        times = None if self.times is None or order is None else self.times[order[last]]
+        return Histories(offsets, pairs.astype(np.int32), times)
 
     def pairs(self) -> Ints:
         """One integer for each event, equal where the row and the item are."""

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from matchstage.arrays import Ints, Mask
+from matchstage.data import recency
 from matchstage.data.choices import Choices
 from matchstage.data.histories import Histories
 from matchstage.data.vocabulary import Vocabulary
@@ -18,6 +19,9 @@ if TYPE_CHECKING:
     import polars as pl
 
 TIES_THAT_MATTER = 0.05
+TIES_OF_BASKETS = 0.6
+REPEATS_THAT_MATTER = 0.03
+"""Below this share, repeats are more likely stray duplicates than a habit."""
 notes = logging.getLogger(__name__)
 
 
@@ -52,22 +56,47 @@ class Interactions:
         """The share of events whose user had already touched the item."""
         return 1 - len(self.sets.items) / max(len(self), 1)
 
+    @property
+    def repeats(self) -> bool:
+        """Whether users come back to their items."""
+        return self.repeat_share >= REPEATS_THAT_MATTER
+
+    @cached_property
+    def tied_share(self) -> float:
+        """Of the events after a user's first, those whose place only a shared time gives."""
+        events, choices = self.histories, self.choices
+        if events.times is None or choices.position or choices.ordered:
+            return 0.0
+        tied = (np.diff(events.times) == 0)[events.positions[1:] > 0]
+        return float(tied.mean()) if len(tied) else 0.0
+
+    @property
+    def sequential(self) -> bool:
+        """Whether events come one after another, and not as sets or in baskets."""
+        return self.ordered and self.tied_share < TIES_OF_BASKETS
+
+    @cached_property
+    def half_life(self) -> float | None:
+        """Of popularity, in days. None if the log has no times, or popularity does not change."""
+        return recency.best_half_life(self.histories, len(self.items))
+
+    @cached_property
+    def recent(self) -> recency.Popularity:
+        return recency.popularity(self.sets, len(self.items), self.half_life)
+
     def popularity(self) -> Ints:
         """How many users touched each item."""
         return np.bincount(self.sets.items, minlength=len(self.items))
 
     def note_order(self) -> None:
         """For whoever takes histories as sequences: say where the log does not give the order."""
-        events, choices = self.histories, self.choices
         if not self.ordered:
             notes.info(f"{self.source} has no times or positions, so its rows give the order.")
-        elif events.times is not None and not (choices.position or choices.ordered):
-            tied = (np.diff(events.times) == 0)[events.positions[1:] > 0]
-            if len(tied) and tied.mean() > TIES_THAT_MATTER:
-                notes.warning(
-                    f"In {self.source}, {tied.mean():.0%} of next events have the time of the one "
-                    "before, and come in no real order. If the rows are in order, pass --ordered."
-                )
+        elif (tied := self.tied_share) > TIES_THAT_MATTER:
+            notes.warning(
+                f"In {self.source}, {tied:.0%} of next events have the time of the one "
+                "before, and come in no real order. If the rows are in order, pass --ordered."
+            )
 
     def table(self) -> pl.DataFrame:
         """The events as user, item, and whichever of time and position the log has."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from datetime import timedelta
-from typing import Any
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
@@ -14,6 +14,8 @@ from matchstage.data.interactions import Interactions
 from matchstage.data.reading.logs import read
 from matchstage.errors import InputError, whole_number
 
+Hide: TypeAlias = Literal["items", "events", "latest"]
+DAY = timedelta(days=1)
 TARGET_SHARE = 5
 """One in this many of a held-out user's items is a target, and at least one."""
 
@@ -35,8 +37,14 @@ class SessionSplit:
     sessions: Interactions
 
 
-def by_users(log: Any, share: float = 0.1, seed: int = 0) -> Split:
-    """Hold out a share of the users whole. A random fifth of each one's items are the targets."""
+def by_users(log: Any, share: float = 0.1, seed: int = 0, hide: Hide = "items") -> Split:
+    """Hold out a share of the users whole. A fifth of each one's history is the targets.
+
+    That is a random fifth of the items, with all their repeats, or a random fifth of the events,
+    or the latest fifth of them. With the last two, a target may be a repeat.
+    """
+    if hide not in ("items", "events", "latest"):
+        raise InputError(f"hide is items, events or latest, not {hide!r}.")
     log = read(log)
     eligible = int((log.sets.lengths > 1).sum())
     count = round(share * eligible)
@@ -45,22 +53,25 @@ def by_users(log: Any, share: float = 0.1, seed: int = 0) -> Split:
             f"A share of {share} of the {eligible:,} users with two items or more in {log.source} "
             "leaves nobody to test on or nobody to train on. Change the share."
         )
-    held, targets = hold_out_users(log.histories, count, _generator(seed))
+    held, targets = hold_out_users(log.histories, count, _generator(seed), hide)
     in_held = held[log.histories.owners]
     return Split(log.where(~in_held), log.where(in_held & ~targets), log.where(targets))
 
 
-def hold_out_users(histories: Histories, count: int, rng: np.random.Generator) -> tuple[Mask, Mask]:
+def hold_out_users(
+    histories: Histories, count: int, rng: np.random.Generator, hide: Hide = "items"
+) -> tuple[Mask, Mask]:
     """Which rows are held out, and which events are their targets."""
-    sets = histories.sets()
+    sets = histories.untimed().sets()
     held = choose_rows(sets, count, rng)
-    sets = sets.where(held[sets.owners])
-    shuffled = Histories(
-        sets.offsets, sets.items[np.lexsort((rng.random(len(sets.items)), sets.owners))]
-    )
-    quota = np.maximum(sets.lengths // TARGET_SHARE, 1)
-    # An item is hidden with all its repeats, or the history would give the answer away.
-    return held, shuffled.where(sets.positions < quota[sets.owners]).holds(histories)
+    pool = sets if hide == "items" else histories
+    events = np.flatnonzero(held[pool.owners])
+    some = pool.where(held[pool.owners])
+    keys = -events if hide == "latest" else rng.random(len(events))
+    quota = np.maximum(some.lengths // TARGET_SHARE, 1)
+    hidden = np.zeros(len(pool.items), bool)
+    hidden[events[np.lexsort((keys, some.owners))]] = some.positions < quota[some.owners]
+    return held, sets.where(hidden).holds(histories) if hide == "items" else hidden
 
 
 def choose_rows(histories: Histories, count: int, rng: np.random.Generator) -> Mask:
@@ -101,11 +112,11 @@ def by_last_item(log: Any) -> Split:
     return Split(train, train, log.where(last))
 
 
-def by_last_day(log: Any) -> SessionSplit:
-    """Hold out, whole, each session that reaches into the log's last 24 hours."""
+def by_last_day(log: Any, period: timedelta = DAY) -> SessionSplit:
+    """Hold out, whole, each session that reaches into the log's last 24 hours, or `period`."""
     log = read(log)
-    held = log.histories.where(_in_last(log, timedelta(days=1))).lengths > 0
-    return _whole_sessions(log, held, "the last day")
+    held = log.histories.where(_in_last(log, period)).lengths > 0
+    return _whole_sessions(log, held, "the last day" if period == DAY else f"the last {period}")
 
 
 def by_bucket(log: Any, buckets: int = 31, seed: int = 0) -> SessionSplit:

@@ -21,7 +21,7 @@ class BagEncoder:
     network: Network
 
     def encode(self, histories: Histories) -> Queries:
-        sets = histories.sets()
+        sets = histories.untimed().sets()
         sums = np.zeros((len(sets), self.table.shape[1]), np.float32)
         _add_rows(read_only(self.table), sets.offsets, sets.items, sums)
         sums *= unit_weights(sets)[:, None]

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import logging
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from matchstage.arrays import Ints
+from matchstage.arrays import Ints, Mask
 from matchstage.data.histories import Histories, offsets_of
 from matchstage.data.interactions import Interactions
 from matchstage.data.vocabulary import Vocabulary
@@ -36,7 +36,7 @@ class Cases:
     @classmethod
     def of_sets(cls, histories: Histories, targets: Histories, drop_seen: bool) -> Cases:
         """A case for each row. Where seen items cannot be listed, they are not targets either."""
-        targets = targets.sets()
+        targets = targets.untimed().sets()
         if drop_seen:
             targets = targets.where(~histories.holds(targets))
         rows = np.flatnonzero(targets.lengths)
@@ -63,10 +63,30 @@ class Cases:
             self.users[cases],
         )
 
+    def spread(self, most: int) -> Cases:
+        """No more cases than that, evenly spaced."""
+        return self.take(evenly(len(self), most))
+
+    def repeats(self) -> Mask:
+        """Which targets are in their case's history."""
+        return self.events.untimed().spans(self.starts, self.lengths).holds(self.targets)
+
+    def only(self, targets: Mask) -> Cases:
+        """With the targets marked, and the cases that have any."""
+        kept = replace(self, targets=self.targets.where(targets))
+        return kept.take(np.flatnonzero(kept.targets.lengths))
+
+    def unseen(self) -> Cases:
+        return self.only(~self.repeats())
+
     def histories(self, cases: Ints, items: int) -> Histories:
         """What a model of `items` items is shown."""
         histories = self.events.spans(self.starts[cases], self.lengths[cases])
         return histories.where(histories.items < items)
+
+
+def evenly(count: int, most: int) -> Ints:
+    return np.linspace(0, count - 1, min(count, most)).round().astype(np.int64)
 
 
 def held_out_cases(
@@ -79,7 +99,7 @@ def held_out_cases(
             f"No user of {targets.source} is in {histories.source}. "
             "Check that they belong together."
         )
-    past, future = _renumbered(items, histories, targets)
+    past, future = renumbered(items, histories, targets)
     cases = Cases.of_sets(past.take(rows), future, drop_seen)
     if not len(cases):
         raise InputError(
@@ -91,7 +111,7 @@ def held_out_cases(
 
 def session_cases(items: Vocabulary, sessions: Interactions) -> Cases:
     sessions.note_order()
-    cases = Cases.of_sessions(*_renumbered(items, sessions))
+    cases = Cases.of_sessions(*renumbered(items, sessions))
     if not len(cases):
         raise InputError(f"No session of {sessions.source} has a second event to predict.")
     return cases
@@ -112,14 +132,14 @@ def note_leak(users: Vocabulary, fitted: Histories, tested: Vocabulary, cases: C
         )
 
 
-def _renumbered(items: Vocabulary, *logs: Interactions) -> list[Histories]:
+def renumbered(items: Vocabulary, *logs: Interactions) -> list[Histories]:
     """The logs in the model's item numbers, with new numbers for the items that it lacks."""
     new: dict[str, int] = {}
-    renumbered = []
+    parts = []
     for log in logs:
         ids = log.items.tolist()
         rows = items.rows(ids)
         for at in np.flatnonzero(rows < 0).tolist():
             rows[at] = new.setdefault(ids[at], len(items) + len(new))
-        renumbered.append(log.histories.renumbered(rows))
-    return renumbered
+        parts.append(log.histories.renumbered(rows))
+    return parts

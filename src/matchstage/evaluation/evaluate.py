@@ -65,13 +65,8 @@ def evaluate(
     results = len(cases) * min(cutoffs[-1], len(model.items))
     require_memory(results * BYTES_A_RESULT, "This evaluation", "Lower -k, or test on fewer users.")
     lists, hits = metrics.listed(model.ranker, cases, cutoffs[-1], drop_seen)
-    values = {
-        f"{name}@{cutoff}": column
-        for cutoff in cutoffs
-        for name, column in metrics.per_case(hits, cases.targets.lengths, cutoff).items()
-    }
-    estimates = intervals.means(np.column_stack(list(values.values())), cases.users)
-    figures = dict(zip(values, estimates, strict=True))
+    values = metrics.at_cutoffs(hits, cases.targets.lengths, cutoffs)
+    figures = intervals.named_means(values, cases.users)
     for cutoff in cutoffs:
         figures[f"coverage@{cutoff}"] = intervals.coverage(
             lists[:, :cutoff], cases.users, len(model.items)

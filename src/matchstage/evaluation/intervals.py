@@ -30,6 +30,10 @@ def means(values: Floats, users: Ints) -> list[Estimate]:
     return [Estimate(*row) for row in bounds.tolist()]
 
 
+def named_means(values: dict[str, Floats], users: Ints) -> dict[str, Estimate]:
+    return dict(zip(values, means(np.column_stack(list(values.values())), users), strict=True))
+
+
 def coverage(lists: Ints, users: Ints, items: int) -> Estimate:
     """The share of the catalogue that is in any list of (cases, k).
 

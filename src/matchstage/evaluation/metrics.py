@@ -8,6 +8,8 @@ from matchstage.evaluation.cases import Cases
 from matchstage.index.base import NO_ITEM
 from matchstage.recommender.ranker import Ranker, batches
 
+CUTOFF = 100
+
 
 def listed(ranker: Ranker, cases: Cases, k: int, drop_seen: bool) -> tuple[Ints, Mask]:
     """Each case's list, and which places hold a target: both (cases, k)."""
@@ -15,10 +17,26 @@ def listed(ranker: Ranker, cases: Cases, k: int, drop_seen: bool) -> tuple[Ints,
     rows, hits = np.empty((len(cases), k), np.int32), np.zeros((len(cases), k), bool)
     for part in batches(cases.lengths, k):
         found = ranker.rank(cases.histories(part, len(ranker)), k, drop_seen=drop_seen).rows
-        hit = np.zeros(found.shape, bool)
-        hit[found != NO_ITEM] = cases.targets.take(part).holds(Histories.of_table(found))
-        rows[part], hits[part] = found, hit
+        rows[part], hits[part] = found, hits_of(found, cases.targets.take(part))
     return rows, hits
+
+
+def hits_of(rows: Ints, targets: Histories) -> Mask:
+    hits = np.zeros(rows.shape, bool)
+    hits[rows != NO_ITEM] = targets.holds(Histories.of_table(rows))
+    return hits
+
+
+def ndcg(ranker: Ranker, cases: Cases, drop_seen: bool) -> Floats:
+    """Each case's figure for choosing between models, cycles and settings."""
+    _, hits = listed(ranker, cases, CUTOFF, drop_seen)
+    return per_case(hits, cases.targets.lengths, CUTOFF)["ndcg"]
+
+
+def at_cutoffs(hits: Mask, targets: Ints, cutoffs: list[int]) -> dict[str, Floats]:
+    """By name and cut-off, such as "ndcg@100"."""
+    figures = {k: per_case(hits, targets, k) for k in cutoffs}
+    return {f"{name}@{k}": column for k in cutoffs for name, column in figures[k].items()}
 
 
 def per_case(hits: Mask, targets: Ints, k: int) -> dict[str, Floats]:

@@ -15,6 +15,7 @@ from matchstage.storage import large
 
 SCORES_AT_ONCE = 2**23
 """Few enough to be read back from cache."""
+GATHERED_AT_ONCE = 2**17
 QUERIES_WORTH_FLATTENING = 4
 FLATTENED_AT_ONCE = 1_024
 MOST_GATHERED = 2**19
@@ -69,13 +70,15 @@ class ExactIndex:
         return Top(np.where(places == NO_ITEM, NO_ITEM, rows[places]).astype(np.int32), scores)
 
     def score(self, queries: Queries, rows: Ints) -> Floats:
-        items = self.vectors[rows]
-        scores: Floats = np.einsum("bn,bcn->bc", queries.linear, items) + self.bias[rows]
-        return (
-            scores
-            if queries.matrices is None
-            else scores + quadratic_scores(queries.matrices, items)
-        )
+        scores: Floats = self.bias[rows]
+        step = max(GATHERED_AT_ONCE // max(rows.shape[1] * self.vectors.shape[1], 1), 1)
+        for at in range(0, len(rows) if self.vectors.size else 0, step):
+            part = slice(at, at + step)
+            items = self.vectors.take(rows[part], 0)
+            scores[part] += (items @ queries.linear[part, :, None])[..., 0]
+            if queries.matrices is not None:
+                scores[part] += quadratic_scores(queries.matrices[part], items)
+        return scores
 
 
 def _products(queries: Queries, items: Floats, out: Floats) -> None:

@@ -132,7 +132,11 @@ def slot(table: Ints, row: Any) -> Any:
 
 
 @inlined
-def passes(sieve: Sieve, table: Ints, row: Any) -> Any:
+def allows(sieve: Sieve, row: Any) -> Any:
     bits, sense, _, _ = sieve
-    allowed = not len(bits) or (bits[row >> 3] >> (row & 7) & 1) == sense
-    return allowed & (table[slot(table, row)] == VACANT)
+    return not len(bits) or (bits[row >> 3] >> (row & 7) & 1) == sense
+
+
+@inlined
+def passes(sieve: Sieve, table: Ints, row: Any) -> Any:
+    return allows(sieve, row) & (table[slot(table, row)] == VACANT)

@@ -16,7 +16,9 @@ _FEATURES = codegen.get_host_cpu_features() if config.CPU_FEATURES is None else 
 WIDTH = 16 if "+avx512f" in _FEATURES else 8
 
 _FLOAT, _BYTE, _INT, _LONG = ir.FloatType(), ir.IntType(8), ir.IntType(32), ir.IntType(64)
-_FLOATS, _INTS, _FLAGS = (ir.VectorType(each, WIDTH) for each in (_FLOAT, _INT, ir.IntType(1)))
+_FLOATS, _INTS, _BYTES, _FLAGS = (
+    ir.VectorType(each, WIDTH) for each in (_FLOAT, _INT, _BYTE, ir.IntType(1))
+)
 
 
 class _Lanes(types.Type):
@@ -100,7 +102,7 @@ def first_lanes(builder: Any, count: Any) -> Any:
 
 @_operation(_LANES)
 def load_bytes(builder: Any, array: Any, at: Any) -> Any:
-    codes = builder.load(_place(builder, array, at, ir.VectorType(_BYTE, WIDTH)), align=1)
+    codes = builder.load(_place(builder, array, at, _BYTES), align=1)
     return builder.sitofp(codes, _FLOATS)
 
 
@@ -129,9 +131,28 @@ def store(builder: Any, array: Any, at: Any, values: Any) -> None:
 
 @_operation(types.none)
 def store_chosen(builder: Any, array: Any, at: Any, values: Any, bits: Any) -> None:
-    """The lanes whose bit is set, side by side."""
-    name, place = f"llvm.masked.compressstore.v{WIDTH}f32", _place(builder, array, at, _FLOAT)
-    _call(builder, name, ir.VoidType(), values, place, _flags(builder, bits))
+    """The lanes whose bit is set, side by side. The rest of WIDTH places may be overwritten.
+
+    Without AVX-512, LLVM's own packing would take a branch for each lane.
+    """
+    if "+avx512f" in _FEATURES:
+        name, place = f"llvm.masked.compressstore.v{WIDTH}f32", _place(builder, array, at, _FLOAT)
+        _call(builder, name, ir.VoidType(), values, place, _flags(builder, bits))
+    elif "+avx2" in _FEATURES:
+        lanes = bytearray().join(
+            bytes(lane for lane in range(WIDTH) if chosen >> lane & 1).ljust(WIDTH, b"\0")
+            for chosen in range(2**WIDTH)
+        )
+        table = cgutils.global_constant(builder, "chosen_lanes", cgutils.make_bytearray(lanes))
+        table, at_bits = builder.bitcast(table, _BYTE.as_pointer()), builder.mul(bits, _LONG(WIDTH))
+        order = builder.load(_place(builder, table, at_bits, _BYTES), align=1)
+        packed = _call(builder, "llvm.x86.avx2.permps", _FLOATS, values, builder.zext(order, _INTS))
+        builder.store(packed, _place(builder, array, at, _FLOATS), align=4)
+    else:
+        for lane in range(WIDTH):
+            value = builder.extract_element(values, _INT(lane))
+            builder.store(value, _place(builder, array, at, _FLOAT))
+            at = builder.add(at, builder.and_(builder.lshr(bits, _LONG(lane)), _LONG(1)))
 
 
 @_operation(_LANES)
@@ -149,6 +170,19 @@ def above(builder: Any, x: Any, y: Any) -> Any:
 @_operation(_LANES)
 def where_above(builder: Any, x: Any, y: Any, then: Any, otherwise: Any) -> Any:
     return builder.select(builder.fcmp_ordered(">", x, y), then, otherwise)
+
+
+@_operation(_LANES)
+def tally(builder: Any, counts: Any, x: Any, y: Any) -> Any:
+    """One more, as int32, in each lane where x > y."""
+    minus_ones = builder.sext(builder.fcmp_ordered(">", x, y), _INTS)
+    return builder.bitcast(builder.sub(builder.bitcast(counts, _INTS), minus_ones), _FLOATS)
+
+
+@_operation(types.int64)
+def tallied(builder: Any, counts: Any) -> Any:
+    name = f"llvm.vector.reduce.add.v{WIDTH}i32"
+    return builder.zext(_call(builder, name, _INT, builder.bitcast(counts, _INTS)), _LONG)
 
 
 @_operation(types.float32)

@@ -8,13 +8,11 @@ from matchstage.index.base import NO_ITEM
 from matchstage.index.filters import Sieve, barred_table, new_table, passes, slot
 from matchstage.index.lanes import prefetch
 from matchstage.index.tangents import Scorer, four_of, new_scorer, set_query, tangents
-from matchstage.index.topk import sort_key
+from matchstage.index.topk import write_best
 from matchstage.kernels import inlined, kernel
 
 AHEAD = 24
 """Items are asked of memory this long before they are scored."""
-RANKED_BY_COUNTING = 2_048
-"""Up to here, comparing all pairs in vector registers beats a sort's mispredicted branches."""
 
 
 @kernel
@@ -52,27 +50,13 @@ def write_list(
     scorer: Scorer, vectors: Floats, bias: Floats, found: Ints, rows: Ints, scores: Floats
 ) -> None:
     """The best of the distinct items `found`."""
-    count = len(found)
-    # Padding spares the counting loop its scalar remainder.
-    exact, keys = np.empty(count, np.float32), np.full((count + 31) // 32 * 32, -(2**63))
-    _score(scorer, vectors, bias, found, exact, keys)
-    ranks = np.empty(count, np.int64)
-    if count <= RANKED_BY_COUNTING:
-        _count_better(keys, ranks)
-    else:
-        for rank, at in enumerate(np.argsort(keys[:count])):
-            ranks[at] = count - 1 - rank
-    for at in range(count):
-        if ranks[at] < len(rows):
-            rows[ranks[at]], scores[ranks[at]] = found[at], exact[at]
-    for at in range(count, len(rows)):
-        rows[at], scores[at] = NO_ITEM, -np.inf
+    exact = np.empty(len(found), np.float32)
+    _score(scorer, vectors, bias, found, exact)
+    write_best(found, exact, rows, scores)
 
 
 @inlined
-def _score(
-    scorer: Scorer, vectors: Floats, bias: Floats, found: Ints, exact: Floats, keys: Ints
-) -> None:
+def _score(scorer: Scorer, vectors: Floats, bias: Floats, found: Ints, exact: Floats) -> None:
     n, count = scorer.n, len(found)
     for at in range(0, count, 4):
         for row in found[at + AHEAD * (at > 0) : at + AHEAD + 4]:
@@ -84,13 +68,3 @@ def _score(
         for one in range(4):
             place = np.uint64(min(at + one, count - 1))
             exact[place] = values[one] + bias[four[one]]
-            keys[place] = sort_key(exact[place], four[one])
-
-
-@inlined
-def _count_better(keys: Ints, ranks: Ints) -> None:
-    for at in range(len(ranks)):
-        key, better = keys[at], 0
-        for other in range(len(keys)):
-            better += keys[other] > key
-        ranks[at] = better

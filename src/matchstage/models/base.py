@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import logging
 from abc import abstractmethod
-from dataclasses import dataclass, replace
-from typing import Any, ClassVar, Literal, NamedTuple
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from typing import Any, ClassVar, Literal
 
 from pydantic import BaseModel, ConfigDict, ValidationError
 
@@ -15,12 +16,16 @@ from matchstage.data.reading.logs import read
 from matchstage.errors import InputError, whole_number
 from matchstage.evaluation.cases import Cases, held_out_cases, note_leak
 from matchstage.index.choosing import RECALL, check_request
-from matchstage.recommender.ranker import FALLBACK, Channel, Ranker, popular_channel
+from matchstage.models.budget import Deadline, Duration
+from matchstage.models.space import Space
+from matchstage.recommender.blend import Blend
+from matchstage.recommender.channel import FALLBACK, Channel, popular_channel
+from matchstage.recommender.ranker import Ranker
 from matchstage.recommender.recommender import Recommender
 from matchstage.recommender.record import Record, Seen
 
-REPEATS_THAT_MATTER = 0.03
-"""Below this share, repeats are more likely stray duplicates than a habit."""
+LEARNING_SHARE = 0.93
+"""Of a budget. The rest is for the index and the file."""
 
 notes = logging.getLogger(__name__)
 
@@ -30,16 +35,31 @@ class Job:
     """Everything about one fit that is not a setting of the model."""
 
     log: Interactions
-    validation: Cases | None
-    """The caller's own validation part."""
     drop_seen: bool
-    seed: int
-    device: str
+    seed: int = 0
+    device: str = "cpu"
+    validation: Cases | None = None
+    """The caller's own validation part, with seen items among its targets."""
+    deadline: Deadline = field(default_factory=Deadline)
+    quiet: bool = False
+    """It is one of many fits, whose caller reports on them."""
+    watch: Callable[[int, float], None] | None = None
+    """Told each cycle's validation figure. It may raise, to give the fit up."""
+
+    def note(self, message: str, level: int = logging.INFO) -> None:
+        notes.log(logging.DEBUG if self.quiet else level, message)
 
 
-class Fitted(NamedTuple):
-    channel: Channel
+@dataclass(frozen=True, eq=False)
+class Fitted:
+    channels: list[Channel]
     validation: dict[str, float]
+    blend: Blend | None = None
+    settings: dict[str, dict[str, Any]] = field(default_factory=dict)
+    """Of each channel, if the model chose them."""
+
+    def ranker(self, log: Interactions) -> Ranker:
+        return Ranker(self.channels, popular_channel(FALLBACK, log.recent.shares), self.blend)
 
 
 class Model(BaseModel):
@@ -60,6 +80,12 @@ class Model(BaseModel):
     """Where the published settings differ from the defaults."""
     needs: ClassVar[dict[str, tuple[str, Any]]] = {}
     """Settings that act only while another has a certain value."""
+    space: ClassVar[Space] = {}
+    """What `tune` tries."""
+    ordered_space: ClassVar[Space] = {}
+    """And on sequences."""
+    timed_space: ClassVar[Space] = {}
+    """And on a log with times."""
 
     preset: Literal["default", "paper"] = "default"
     """"paper" starts from the published settings."""
@@ -88,6 +114,7 @@ class Model(BaseModel):
         validation: tuple[Any, Any] | None = None,
         index: str = "auto",
         recall: float = RECALL,
+        budget: Duration | None = None,
         seed: int = 0,
         threads: int | None = None,
         device: str = "cpu",
@@ -95,20 +122,18 @@ class Model(BaseModel):
         """Learn from all of `log`, which is anything that `read` takes or returns.
 
         `validation` is (histories, targets) to stop early on, in place of users held out of the
-        log. The same log, settings, seed and threads give the same model.
+        log. `budget` is a time such as "10m", or seconds. Without one, the same log, settings, seed
+        and threads give the same model.
         """
         if validation is not None and not (
             isinstance(validation, tuple | list) and len(validation) == 2
         ):
             raise InputError("validation takes a pair: (histories, targets).")
         check_request(index, recall, self.form)
+        deadline = Deadline.after(budget).share(LEARNING_SHARE)
         self._note_idle_settings()
-        log, seed = read(log), whole_number(seed, "seed", least=0)
-        if self.sequential:
-            log.note_order()
-        if self.sequential and not log.ordered:
-            log = replace(log, choices=replace(log.choices, ordered=True))
-        seen: Seen = "keep" if log.repeat_share >= REPEATS_THAT_MATTER else "drop"
+        log, seed = self.prepared(read(log)), whole_number(seed, "seed", least=0)
+        seen: Seen = "keep" if log.repeats else "drop"
         notes.info(
             f"{log.repeat_share:.1%} of events are repeats, so lists will {seen} seen items "
             "(--seen overrides that)."
@@ -116,16 +141,32 @@ class Model(BaseModel):
         cases = None
         if validation is not None:
             histories, targets = (read(part, like=log.choices) for part in validation)
-            cases = held_out_cases(log.items, histories, targets, seen == "drop")
-            note_leak(log.users, log.histories, targets.users, cases)
-        with machine.threads(threads):
-            fitted = self.learn(Job(log, cases, seen == "drop", seed, device))
-            ranker = Ranker(fitted.channel, popular_channel(FALLBACK, log.sets, len(log.items)))
-            record = Record(
-                self.name, self.model_dump(mode="json"), seed, log.choices, seen, fitted.validation
+            note_leak(
+                log.users,
+                log.histories,
+                targets.users,
+                held_out_cases(log.items, histories, targets, seen == "drop"),
             )
-            exact = Recommender(log.items, ranker, record, log.users, log.histories)
-            return exact.with_index(index, recall)
+            cases = held_out_cases(log.items, histories, targets, drop_seen=False)
+        with machine.threads(threads):
+            job = Job(log, seen == "drop", seed, device, cases, deadline)
+            return self.recommender(job).with_index(index, recall)
+
+    def prepared(self, log: Interactions) -> Interactions:
+        """A sequential model takes a log's rows as its order, if nothing else gives one."""
+        if not self.sequential:
+            return log
+        log.note_order()
+        return log if log.ordered else replace(log, choices=replace(log.choices, ordered=True))
+
+    def recommender(self, job: Job) -> Recommender:
+        """Under exact search."""
+        log, fitted, settings = job.log, self.learn(job), self.model_dump(mode="json")
+        seen: Seen = "drop" if job.drop_seen else "keep"
+        record = Record(
+            self.name, settings, job.seed, log.choices, seen, fitted.validation, fitted.settings
+        )
+        return Recommender(log.items, fitted.ranker(log), record, log.users, log.histories)
 
     def _note_idle_settings(self) -> None:
         start = type(self)(preset=self.preset)

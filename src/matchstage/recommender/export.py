@@ -1,7 +1,9 @@
 """A model as plain files for another system. Users and their histories are never among them."""
 
+import io
 import json
 import logging
+from collections.abc import Iterator
 from dataclasses import fields
 from pathlib import Path
 from typing import Any
@@ -9,27 +11,30 @@ from typing import Any
 import numpy as np
 
 from matchstage.data.vocabulary import Vocabulary
+from matchstage.encoders.base import BlankEncoder
 from matchstage.errors import InputError
 from matchstage.index.exact import ExactIndex
-from matchstage.recommender.ranker import Channel, Ranker
+from matchstage.index.table import TableIndex
+from matchstage.recommender.channel import Channel
+from matchstage.recommender.ranker import Ranker
 from matchstage.recommender.record import Record
 from matchstage.storage.atomic import replacing
 
 MANIFEST = "export.json"
+ENTRIES_AT_ONCE = 2**20
 
 notes = logging.getLogger(__name__)
 
 
 def write(folder: Path, items: Vocabulary, ranker: Ranker, record: Record) -> list[str]:
     """Returns the names of the files."""
-    ids = items.tolist()
+    ids, (about, files) = items.tolist(), _channels(ranker, items)
     if broken := [row for row, id_ in enumerate(ids) if len(id_.splitlines()) > 1]:
         notes.warning(f"{len(broken):,} ids hold a line break, and are written as JSON strings.")
         for row in broken:
             ids[row] = json.dumps(ids[row])
     assert isinstance(ranker.fallback.index, ExactIndex)
     popular = np.argsort(-ranker.fallback.index.bias, kind="stable").tolist()
-    about, files = _channel(ranker.channel)
     files |= {"items.txt": _lines(ids), "popular.txt": _lines([ids[row] for row in popular])}
     earlier = _earlier(folder, [*files])
     manifest = {"model": record.model, "seen": record.seen, **about, "files": sorted(files)}
@@ -44,19 +49,62 @@ def write(folder: Path, items: Vocabulary, ranker: Ranker, record: Record) -> li
     return [*sorted(files), MANIFEST]
 
 
-def _channel(channel: Channel) -> tuple[dict[str, Any], dict[str, Any]]:
-    """What the manifest says of it, and its files."""
-    assert isinstance(channel.index, ExactIndex)
+def _channels(ranker: Ranker, items: Vocabulary) -> tuple[dict[str, Any], dict[str, Any]]:
+    """What the manifest says of them, and their files. Of several, each has its name in front.
+
+    A blend's one network keeps the plain names, so that item_vectors.npy is there when it can be.
+    """
+    if len(ranker.channels) == 1:
+        return _channel(ranker.channels[0], items)
+    about, files = {}, {}
+    for channel in reversed(ranker.channels):
+        said, own = _channel(channel, items)
+        lead = (
+            f"{channel.name}_"
+            if isinstance(channel.encoder, BlankEncoder) or own.keys() & files
+            else ""
+        )
+        files |= {lead + name: content for name, content in own.items()}
+        about[channel.name] = said | {"files": sorted(lead + name for name in own)}
+    return {"channels": about}, files
+
+
+def _channel(channel: Channel, items: Vocabulary) -> tuple[dict[str, Any], dict[str, Any]]:
     state = {entry.name: getattr(channel.encoder, entry.name) for entry in fields(channel.encoder)}  # type: ignore[arg-type]
-    files = {
-        "encoder.onnx": state.pop("network", None),
-        "item_inputs.npy": state.pop("table", None),
-        "item_vectors.npy": channel.index.vectors,
-        "item_bias.npy": channel.index.bias,
-        "item_taught.npy": channel.taught,
-    }
+    files: dict[str, Any]
+    if isinstance(channel.index, TableIndex):
+        files = {"triggers.csv": _triggers(channel.index, items)}
+    else:
+        assert isinstance(channel.index, ExactIndex)
+        files = {
+            "encoder.onnx": state.pop("network", None),
+            "item_inputs.npy": state.pop("table", None),
+            "item_vectors.npy": channel.index.vectors,
+            "item_bias.npy": channel.index.bias,
+            "item_taught.npy": channel.taught,
+        }
     about = {"encoder": channel.encoder.kind, "query": channel.form, **state}
     return about, {name: content for name, content in files.items() if content is not None}
+
+
+def _triggers(table: TableIndex, items: Vocabulary) -> Iterator[bytes]:
+    """trigger, item, score as CSV, with each trigger's best first."""
+    import polars as pl
+
+    ids = pl.Series(items.tolist())
+    cuts = np.flatnonzero(np.diff(table.offsets[1:] // ENTRIES_AT_ONCE)) + 1
+    for at, run in enumerate(np.split(np.arange(len(table)), cuts)):
+        ends = table.offsets[run[0] : run[-1] + 2]
+        part = slice(ends[0], ends[-1])
+        targets = (
+            table.targets[part] if len(table.targets) else np.arange(*ends[[0, -1]]) % len(ids)
+        )
+        rows = {"trigger": run.repeat(np.diff(ends)), "item": targets, "score": table.values[part]}
+        entries = pl.DataFrame(rows).filter(pl.col("score") != 0)
+        entries = entries.sort("trigger", -pl.col("score"), "item")
+        named = {name: ids.gather(entries[name]) for name in ("trigger", "item")}
+        entries.with_columns(**named).write_csv(piece := io.BytesIO(), include_header=at == 0)
+        yield piece.getvalue()
 
 
 def _earlier(folder: Path, names: list[str]) -> set[str]:
@@ -84,9 +132,9 @@ def _json(content: dict[str, Any]) -> bytes:
     return _lines([json.dumps(content, indent=1)])
 
 
-def _put(path: Path, content: bytes | np.ndarray) -> None:
+def _put(path: Path, content: bytes | Iterator[bytes] | np.ndarray) -> None:
     with replacing(path, private=False) as file:
-        if isinstance(content, bytes):
-            file.write(content)
-        else:
+        if isinstance(content, np.ndarray):
             np.save(file, content, allow_pickle=False)
+        else:
+            file.writelines([content] if isinstance(content, bytes) else content)

@@ -1,4 +1,4 @@
-"""A recommender's parts to and from the tree that an archive holds."""
+"""A recommender's parts from the tree that an archive holds."""
 
 from typing import Any
 
@@ -8,28 +8,30 @@ from matchstage.data.vocabulary import Texts, Vocabulary
 from matchstage.encoders.bag import BagEncoder
 from matchstage.encoders.base import BlankEncoder
 from matchstage.encoders.sequence import SequenceEncoder
+from matchstage.encoders.triggers import TriggerEncoder
 from matchstage.index.registry import INDEXES
-from matchstage.recommender.ranker import Channel, Ranker
+from matchstage.index.table import TableIndex
+from matchstage.recommender.blend import Blend, Combiner
+from matchstage.recommender.channel import Channel
+from matchstage.recommender.ranker import Ranker
 from matchstage.recommender.record import Record
 from matchstage.storage import parts
 from matchstage.storage.archive import Tree
 
-ENCODERS = {encoder.kind: encoder for encoder in (BlankEncoder, BagEncoder, SequenceEncoder)}
-
-
-def to_tree(recommender: Any) -> Tree:
-    tree: Tree = parts.to_tree(recommender)
-    tree["ranker"] = {"channels": [tree["ranker"].pop("channel")], **tree["ranker"]}
-    return tree
+ENCODERS = {
+    encoder.kind: encoder for encoder in (BlankEncoder, BagEncoder, SequenceEncoder, TriggerEncoder)
+}
 
 
 def from_tree(tree: Tree) -> dict[str, Any]:
     """The fields of a Recommender."""
     record, ranker = tree["record"], tree["ranker"]
-    (channel,) = ranker["channels"]
+    channels, blend = [_channel(one) for one in ranker["channels"]], ranker.get("blend")
+    if blend:
+        blend = Blend(**blend | {seen: Combiner(**blend[seen]) for seen in ("keep", "drop")})
     return {
         "items": Vocabulary(**tree["items"]),
-        "ranker": Ranker(_channel(channel), _channel(ranker["fallback"])),
+        "ranker": Ranker(channels, _channel(ranker["fallback"]), blend),
         "record": Record(**record | {"choices": Choices(**record["choices"])}),
         "users": tree["users"] and Vocabulary(**tree["users"]),
         "histories": tree["histories"] and Histories(**tree["histories"]),
@@ -39,5 +41,5 @@ def from_tree(tree: Tree) -> dict[str, Any]:
 
 def _channel(tree: Tree) -> Channel:
     encoder = parts.from_tree(ENCODERS, tree["encoder"])
-    index = parts.from_tree(INDEXES, tree["index"])
+    index = parts.from_tree(INDEXES | {TableIndex.kind: TableIndex}, tree["index"])
     return Channel(tree["name"], encoder, index, tree["weights"], tree["taught"])

@@ -1,4 +1,4 @@
-"""A fitted channel under another index, calibrated on the model's own queries."""
+"""Fitted channels under another index, calibrated on the model's own queries."""
 
 import logging
 from dataclasses import replace
@@ -8,10 +8,11 @@ import numpy as np
 from matchstage.data.histories import Histories
 from matchstage.errors import InputError
 from matchstage.index.base import Queries
-from matchstage.index.choosing import SAMPLE, choose
+from matchstage.index.choosing import SAMPLE, check_request, choose
 from matchstage.index.exact import ExactIndex
 from matchstage.index.filters import Filter
-from matchstage.recommender.ranker import Channel, Ranker
+from matchstage.recommender.channel import Channel
+from matchstage.recommender.ranker import Ranker
 
 CALIBRATED_LENGTH = 100
 
@@ -21,18 +22,29 @@ notes = logging.getLogger(__name__)
 def reindexed(
     ranker: Ranker, histories: Histories | None, kind: str, recall: float, drop_seen: bool
 ) -> Ranker:
-    channel = ranker.channel
-    assert isinstance(channel.index, ExactIndex)
-    exact = ExactIndex(channel.index.vectors, channel.index.bias)
-    if not exact.vectors.size and kind not in ("auto", "exact"):
-        raise InputError(f"{channel.name} has no item vectors to index. Choose auto or exact.")
+    """Tables and popular items are always searched exactly."""
+    check_request(kind, recall)
 
-    def sample() -> tuple[Queries, Filter]:
-        asked = _sample(ranker, channel, histories)
-        return channel.encoder.encode(asked), Filter(None, asked if drop_seen else None)
+    def indexed(channel: Channel) -> Channel:
+        assert isinstance(channel.index, ExactIndex)
 
-    index = choose(exact, kind, channel.form, sample, CALIBRATED_LENGTH, recall)
-    return replace(ranker, channel=replace(channel, index=index))
+        def sample() -> tuple[Queries, Filter]:
+            asked = _sample(ranker, channel, histories)
+            return channel.encoder.encode(asked), Filter(None, asked if drop_seen else None)
+
+        exact = ExactIndex(channel.index.vectors, channel.index.bias)
+        index = choose(exact, kind, channel.form, sample, CALIBRATED_LENGTH, recall)
+        return replace(channel, index=index)
+
+    if kind not in ("auto", "exact") and not any(map(has_vectors, ranker.channels)):
+        names = " + ".join(channel.name for channel in ranker.channels)
+        raise InputError(f"{names} has no item vectors to index. Choose auto or exact.")
+    channels = [indexed(one) if has_vectors(one) else one for one in ranker.channels]
+    return replace(ranker, channels=channels)
+
+
+def has_vectors(channel: Channel) -> bool:
+    return isinstance(channel.index, ExactIndex) and channel.index.vectors.size > 0
 
 
 def _sample(ranker: Ranker, channel: Channel, histories: Histories | None) -> Histories:

@@ -10,7 +10,7 @@ from matchstage.errors import InputError
 from matchstage.index.base import NO_ITEM, Queries
 from matchstage.index.exact import ExactIndex
 from matchstage.index.filters import Filter
-from matchstage.recommender.ranker import Channel
+from matchstage.recommender.channel import Channel
 
 SIGN_ITEMS = 5
 ROUNDING = 1e-5
@@ -18,12 +18,13 @@ ROUNDING = 1e-5
 
 
 def leading_interests(
-    channel: Channel, history: Histories, count: int, k: int, where: Filter
+    channels: list[Channel], history: Histories, count: int, k: int, where: Filter
 ) -> Iterator[tuple[float, float, Floats, Ints, Floats]]:
     """For one history, each interest's eigenvalue, share, direction, top items and their scores."""
-    if channel.form != "matrix":
+    if (channel := next((one for one in channels if one.form == "matrix"), None)) is None:
+        names = " + ".join(one.name for one in channels)
         raise InputError(
-            f"{channel.name} makes no matrix, so it has no interests. Fit --model gru4rec-matrix."
+            f"{names} makes no matrix, so it has no interests. Fit --model gru4rec-matrix."
         )
     if not len((history := channel.usable(history)).items):
         return

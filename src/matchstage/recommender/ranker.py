@@ -3,72 +3,33 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field
-from typing import NamedTuple
+from dataclasses import dataclass
 
 import numpy as np
 
-from matchstage.arrays import Floats, Ints, Mask
+from matchstage.arrays import Ints
 from matchstage.data.histories import Histories
-from matchstage.encoders.base import BlankEncoder, Encoder
-from matchstage.index.base import NO_ITEM, Index, Top
+from matchstage.index.base import NO_ITEM, Top
 from matchstage.index.batches import shares
-from matchstage.index.exact import ExactIndex
 from matchstage.index.filters import Allowed, Filter
 from matchstage.machine import in_parallel
+from matchstage.recommender.blend import Blend, Lists
+from matchstage.recommender.channel import Channel
 
-FALLBACK = "fallback"
 RESULTS_AT_ONCE = 2**19
 EVENTS_AT_ONCE = 2**23
 
 
 @dataclass(frozen=True, eq=False)
-class Channel:
-    """One way of finding candidates."""
-
-    name: str
-    encoder: Encoder
-    index: Index
-    weights: dict[str, Floats] = field(default_factory=dict)
-    """The trainable weights that the encoder and the index do not already hold."""
-    taught: Mask | None = None
-    """The items that training said anything about, if not all. The others' vectors are noise."""
-
-    @property
-    def form(self) -> str:
-        """Of its queries, which any history shows."""
-        return self.encoder.encode(Histories.of([[0]])).form
-
-    def usable(self, histories: Histories) -> Histories:
-        return histories if self.taught is None else histories.where(self.taught[histories.items])
-
-    def search(self, histories: Histories, k: int, where: Filter) -> Top:
-        return self.index.search(self.encoder.encode(histories), k, where)
-
-
-def popular_channel(name: str, sets: Histories, items: int) -> Channel:
-    """An item scores the share of users who touched it, whatever the history."""
-    touched = np.bincount(sets.items, minlength=items) / len(sets)
-    return Channel(name, BlankEncoder(), ExactIndex.build(np.empty((items, 0)), touched))
-
-
-class Lists(NamedTuple):
-    """Each (batch, k). A row ends in NO_ITEM only once no eligible item is left."""
-
-    rows: Ints
-    scores: Floats
-    sources: Ints
-    """Places in `Ranker.sources`."""
-
-
-@dataclass(frozen=True, eq=False)
 class Ranker:
-    channel: Channel
+    channels: list[Channel]
     fallback: Channel
+    blend: Blend | None = None
+    """Without one there is a single channel, whose scores stand."""
 
     @property
     def sources(self) -> list[str]:
-        return [self.channel.name, self.fallback.name]
+        return [*(channel.name for channel in self.channels), self.fallback.name]
 
     def __len__(self) -> int:
         """The size of the catalogue."""
@@ -78,34 +39,43 @@ class Ranker:
         self, histories: Histories, k: int, *, drop_seen: bool, allowed: Allowed | None = None
     ) -> Lists:
         """The top k for each history, where every item of the histories is known."""
-        k, count = min(k, len(self)), len(histories)
-        lists = Lists(*Top.empty(count, k), np.zeros((count, k), np.uint8))
+        k = min(k, len(self))
+        lists = Lists.empty(len(histories), k)
 
         def rank_part(part: Ints) -> None:
-            batch = histories.take(part)
-            barred = batch if drop_seen else batch.where(np.zeros(len(batch.items), bool))
-            for whole, found in zip(lists, self._rank(batch, k, allowed, barred), strict=True):
-                whole[part] = found
+            batch = histories if len(part) == len(histories) else histories.take(part)
+            found = self._rank(batch, k, Filter(allowed, batch if drop_seen else None))
+            for whole, some in zip(lists, found, strict=True):
+                whole[part] = some
 
-        in_parallel(rank_part, shares(count))
+        in_parallel(rank_part, shares(len(histories)))
         return lists
 
-    def _rank(
-        self, histories: Histories, k: int, allowed: Allowed | None, barred: Histories
-    ) -> Lists:
-        rows, scores = Top.empty(len(histories), k)
-        histories = self.channel.usable(histories)
+    def _rank(self, histories: Histories, k: int, where: Filter) -> Lists:
+        if self.blend is None:
+            lists = self._rank_alone(histories, k, where)
+        else:
+            lists = self.blend.rank(self.channels, histories, k, where)
+        rows, scores, sources, found = lists
+        if len(short := np.flatnonzero(rows[:, -1] == NO_ITEM)):
+            missing, own = rows == NO_ITEM, Top(rows[short], scores[short])
+            barred = Histories.of_table(own.rows)
+            if where.barred is not None:
+                barred = barred.followed_by(where.barred.take(short))
+            popular = self.fallback.search(barred, k, Filter(where.allowed, barred))
+            rows[short], scores[short] = _filled(own, popular)
+            sources[missing], found[missing] = len(self.channels), 1 << len(self.channels)
+        return lists
+
+    def _rank_alone(self, histories: Histories, k: int, where: Filter) -> Lists:
+        (channel,), lists = self.channels, Lists.empty(len(histories), k)
+        histories = channel.usable(histories)
         if len(known := np.flatnonzero(histories.lengths)):
-            where = Filter(allowed, barred.take(known))
-            rows[known], scores[known] = self.channel.search(histories.take(known), k, where)
-        missing = rows == NO_ITEM
-        if len(short := np.flatnonzero(missing[:, -1])):
-            own = Top(rows[short], scores[short])
-            where = Filter(allowed, barred.take(short).followed_by(Histories.of_table(own.rows)))
-            rows[short], scores[short] = _filled(
-                own, self.fallback.search(histories.take(short), k, where)
-            )
-        return Lists(rows, scores, missing.astype(np.uint8))
+            if len(known) < len(histories):
+                histories, where = histories.take(known), where.take(known)
+            lists.rows[known], lists.scores[known] = channel.search(histories, k, where)
+        lists.found[:] = 1
+        return lists
 
 
 def _filled(own: Top, popular: Top) -> Top:

@@ -24,9 +24,9 @@ from matchstage.recommender.indexing import reindexed
 from matchstage.recommender.interests import leading_interests
 from matchstage.recommender.lookup import as_ids, find
 from matchstage.recommender.ranker import Ranker, batches
-from matchstage.recommender.record import Record, Seen
+from matchstage.recommender.record import Record, Seen, drops
 from matchstage.recommender.results import Hits, Interest, lists_table
-from matchstage.storage import archive
+from matchstage.storage import archive, parts
 
 if TYPE_CHECKING:
     import polars as pl
@@ -64,14 +64,19 @@ class Recommender:
         lists = self.ranker.rank(
             history, whole_number(k, "k"), drop_seen=self.drops(seen), allowed=allowed
         )
-        real = lists.rows != NO_ITEM
+        real, sources = lists.rows != NO_ITEM, self.ranker.sources
+        found = lists.found[real].tolist()
+        named = {bits: [s for at, s in enumerate(sources) if bits >> at & 1] for bits in {*found}}
         return Hits(
             items=self.items.take(lists.rows[real]),
             scores=lists.scores[real].tolist(),
-            channels=[self.ranker.sources[source] for source in lists.sources[real].tolist()],
+            channels=[sources[source] for source in lists.sources[real].tolist()],
+            found_by=[named[bits] for bits in found],
             names=None if self.names is None else self.names.take(lists.rows[real]),
             unknown=unknown,
-            fallback=not len(self.ranker.channel.usable(history).items),
+            fallback=not any(
+                len(channel.usable(history).items) for channel in self.ranker.channels
+            ),
         )
 
     def similar(
@@ -101,7 +106,7 @@ class Recommender:
         where = Filter(self._allowed(exclude, only), history if self.drops(seen) else None)
         k = min(whole_number(k, "k"), len(self.items))
         found = leading_interests(
-            self.ranker.channel, history, whole_number(count, "count"), k, where
+            self.ranker.channels, history, whole_number(count, "count"), k, where
         )
         return [
             Interest(
@@ -180,10 +185,10 @@ class Recommender:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the one-file model. An earlier file is replaced only by a whole new one."""
-        archive.write(Path(path), file.to_tree(self))
+        archive.write(Path(path), parts.to_tree(self))
 
     def export(self, folder: str | os.PathLike[str]) -> list[str]:
-        """Write the network, item vectors and ids as plain files, and return their names."""
+        """Write networks, item vectors, tables and ids as plain files, and return their names."""
         return export.write(Path(folder), self.items, self.ranker, self.record)
 
     def read(self, source: Any, **choices: Any) -> Interactions:
@@ -196,10 +201,7 @@ class Recommender:
         return find(self.items, ids, self.record.choices.verbatim_items)
 
     def drops(self, seen: Seen | None) -> bool:
-        """Whether a history's own items are left out of its list."""
-        if seen not in (None, "keep", "drop"):
-            raise InputError(f"seen must be 'keep' or 'drop', not {seen!r}.")
-        return (seen or self.record.seen) == "drop"
+        return drops(seen, self.record.seen)
 
     def stored(self) -> tuple[Vocabulary, Histories]:
         if self.users is None or self.histories is None:

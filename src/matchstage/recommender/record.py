@@ -4,8 +4,16 @@ from dataclasses import dataclass, field
 from typing import Any, Literal, TypeAlias
 
 from matchstage.data.choices import Choices
+from matchstage.errors import InputError
 
 Seen: TypeAlias = Literal["keep", "drop"]
+
+
+def drops(seen: Seen | None, learned: Seen) -> bool:
+    """Whether a history's own items are left out of its list."""
+    if seen not in (None, "keep", "drop"):
+        raise InputError(f"seen must be 'keep' or 'drop', not {seen!r}.")
+    return (seen or learned) == "drop"
 
 
 @dataclass(frozen=True)
@@ -18,3 +26,5 @@ class Record:
     seen: Seen
     """Whether items of the history may return, unless a call says otherwise."""
     validation: dict[str, float] = field(default_factory=dict)
+    channels: dict[str, dict[str, Any]] = field(default_factory=dict)
+    """Of a model that chose its own channels, the settings of each."""

@@ -10,7 +10,7 @@ import numpy as np
 from matchstage.arrays import Floats, Ints
 from matchstage.data.vocabulary import Texts
 from matchstage.index.base import NO_ITEM
-from matchstage.recommender.ranker import Lists
+from matchstage.recommender.blend import Lists
 
 if TYPE_CHECKING:
     import polars as pl
@@ -23,7 +23,9 @@ class Hits:
     items: list[str]
     scores: list[float]
     channels: list[str]
-    """Where each item came from: the model's channel, or "fallback"."""
+    """For each item, the channel that ranks it highest, or "fallback"."""
+    found_by: list[list[str]]
+    """For each item, every channel that gave it as a candidate."""
     names: list[str] | None
     """None if the model has no catalogue."""
     unknown: list[str]

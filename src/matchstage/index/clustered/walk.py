@@ -12,7 +12,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from matchstage.arrays import Floats, Ints
-from matchstage.index.clustered.pools import BOTTOM, Pool, add, cut_for, new_pool, split, trim
 from matchstage.index.clustered.tree import Tree
 from matchstage.index.filters import Sieve, barred_items, barred_table, passes
 from matchstage.index.lanes import (
@@ -28,6 +27,7 @@ from matchstage.index.lanes import (
     splat,
     total,
 )
+from matchstage.index.pools import BOTTOM, Pool, add, cut_for, new_pool, split, trim
 from matchstage.index.rescoring import write_list
 from matchstage.index.tangents import Scorer, four_of, new_scorer, set_query, tangents
 from matchstage.kernels import inlined, kernel

@@ -10,6 +10,7 @@ from matchstage.data.splits import hold_out_users
 from matchstage.errors import InputError
 from matchstage.evaluation.cases import Cases
 from matchstage.models.base import Job
+from matchstage.models.space import Between, Space
 from matchstage.models.training.settings import Negatives, Neural, Share
 
 if TYPE_CHECKING:
@@ -36,6 +37,17 @@ class Autoencoder(Neural):
     needs: ClassVar[dict[str, tuple[str, Any]]] = dict.fromkeys(
         ["input_rate", "output_rate"], ("table_optimizer", "adagrad")
     )
+
+    space: ClassVar[Space] = {
+        "hidden": (256, 512),
+        "latent": (256, 512),
+        "dropout": Between(0.2, 0.8),
+        "learning_rate": Between(5e-4, 1e-2),
+        "input_rate": Between(0.01, 0.2),
+        "output_rate": Between(0.001, 0.03),
+        "kept_weight": Between(0.0, 1.0),
+        "length_damping": Between(0.0, 1.0),
+    }
 
     hidden: PositiveInt = 256
     """The width of the hidden layers."""
@@ -69,7 +81,7 @@ class Autoencoder(Neural):
     """Drawn for each step of a sampled softmax, beside the batch's own items."""
 
     def histories(self, job: Job) -> Histories:
-        sets = job.log.sets
+        sets = job.log.sets.untimed()
         if np.sum(sets.lengths > 1) < 2:
             raise InputError(
                 f"{self.name} learns from users who have two items or more, and {job.log.source} "
@@ -105,6 +117,8 @@ class MultDAE(Autoencoder):
 
 
 class Variational(Autoencoder):
+    space: ClassVar[Space] = Autoencoder.space | {"beta": Between(0.02, 1.0)}
+
     beta: NonNegativeFloat = 0.2
     """The weight of the KL term, once it has risen from 0."""
     beta_cycles: NonNegativeFloat = 1.0
@@ -141,6 +155,8 @@ class RecVAE(Variational):
         **dict.fromkeys(["beta", "beta_cycles"], ("beta_rescaling", False)),
         **dict.fromkeys(["encoder_passes", "clean_decoder"], ("alternating", True)),
     }
+
+    space: ClassVar[Space] = Autoencoder.space | {"gamma": Between(5e-4, 0.03)}
 
     dense_encoder: bool = True
     """Densely connected layers with swish and layer norm. Off: Mult-VAE's one tanh layer."""

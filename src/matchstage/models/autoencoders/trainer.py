@@ -22,7 +22,7 @@ from matchstage.models.training.loop import Step
 from matchstage.models.training.optimizers import Adam, RowAdagrad, TableAdam, TableOptimizer
 from matchstage.models.training.softmax import Sampler
 from matchstage.models.training.spectral import fold_in
-from matchstage.recommender.ranker import Channel
+from matchstage.recommender.channel import Channel
 
 NEGATIVE_POWER = 0.5
 EVENTS_A_SAMPLED_STEP = 2**16

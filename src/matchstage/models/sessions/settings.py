@@ -17,6 +17,7 @@ from matchstage.data.splits import choose_rows
 from matchstage.errors import InputError
 from matchstage.evaluation.cases import Cases
 from matchstage.models.base import Job
+from matchstage.models.space import Between, Space
 from matchstage.models.training.settings import Finish, Negatives, Neural, Share
 
 if TYPE_CHECKING:
@@ -56,6 +57,15 @@ class GRU4Rec(Neural):
     needs: ClassVar[dict[str, tuple[str, Any]]] = {
         "score_penalty": ("loss", "bpr-max"),
         "table_rate": ("table_optimizer", "adagrad"),
+    }
+
+    space: ClassVar[Space] = {
+        "scale": Between(3.0, 16.0),
+        "dropout": Between(0.0, 0.6),
+        "item_dropout": Between(0.0, 0.5),
+        "table_rate": Between(0.01, 0.3),
+        "learning_rate": Between(5e-4, 1e-2),
+        "negative_power": Between(0.0, 1.0),
     }
 
     head: Literal["vector"] = "vector"
@@ -124,7 +134,7 @@ class GRU4Rec(Neural):
         return self
 
     def histories(self, job: Job) -> Histories:
-        sessions = job.log.histories
+        sessions = job.log.histories.untimed()
         sessions = sessions.take(np.flatnonzero(sessions.lengths > 1))
         if len(sessions) < 2:
             raise InputError(

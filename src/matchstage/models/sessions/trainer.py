@@ -22,7 +22,7 @@ from matchstage.models.training.hardware import Hardware
 from matchstage.models.training.loop import Step
 from matchstage.models.training.optimizers import Adam, RowAdagrad, RowAdam, TableOptimizer
 from matchstage.models.training.softmax import Candidates, Sampler
-from matchstage.recommender.ranker import Channel
+from matchstage.recommender.channel import Channel
 
 BIAS_RATE = 0.02
 POWER_STEPS = 2

@@ -2,6 +2,7 @@
 
 import logging
 import math
+import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Protocol, TypeAlias
@@ -14,25 +15,26 @@ from matchstage.data.histories import Histories
 from matchstage.errors import InputError
 from matchstage.evaluation import metrics
 from matchstage.evaluation.cases import Cases
+from matchstage.evaluation.metrics import CUTOFF
 from matchstage.models.base import Fitted, Job
+from matchstage.models.budget import Deadline
 from matchstage.models.training.hardware import Hardware
 from matchstage.models.training.progress import Progress
 from matchstage.models.training.settings import Neural
-from matchstage.recommender.ranker import FALLBACK, Channel, Ranker, popular_channel
+from matchstage.recommender.channel import FALLBACK, Channel, popular_channel
+from matchstage.recommender.ranker import Ranker
 
-CUTOFF = 100
 REAL_GAIN = 1.003
 REAL_LOSS = 0.98
 UNVALIDATED_CYCLES = 12
 LEAST_FINISH = 0.1
 """Held-out users need some cycles to count as much as the others."""
+EXPORT_SECONDS = 0.5
 DIVERGED_LOSS = 10
 """Times the first step's loss, which is about that of guessing."""
 
 Step: TypeAlias = Callable[[float], Tensor]
 """Takes the share of the learning rates to use, and returns the loss for each target."""
-
-notes = logging.getLogger(__name__)
 
 
 class Trainer(Protocol):
@@ -56,8 +58,8 @@ class Validation:
     fallback: Channel
 
     def ndcg(self, channel: Channel) -> float:
-        _, hits = metrics.listed(Ranker(channel, self.fallback), self.cases, CUTOFF, self.drop_seen)
-        return float(metrics.per_case(hits, self.cases.targets.lengths, CUTOFF)["ndcg"].mean())
+        ranker = Ranker([channel], self.fallback)
+        return float(metrics.ndcg(ranker, self.cases, self.drop_seen).mean())
 
 
 def train(settings: Neural, job: Job) -> Fitted:
@@ -65,50 +67,69 @@ def train(settings: Neural, job: Job) -> Fitted:
     rng, items = np.random.default_rng(job.seed), len(job.log.items)
     everything = histories = settings.histories(job)
     cases, drop_seen = job.validation, job.drop_seen
+    if cases is not None and drop_seen:
+        cases = cases.unseen()
     if cases is None and (count := settings.rows_to_hold_out(everything)):
         histories, cases = settings.hold_out(everything, count, rng)
         # A set's targets are never in its history, where a session's may be.
         drop_seen = drop_seen or not settings.sequential
 
     with hardware.seeded(job.seed):
-        run = Run(settings, settings.trainer(histories, items, hardware, rng))
+        run = Run(settings, settings.trainer(histories, items, hardware, rng), job)
+        share = max(settings.finish, 0 if histories is everything else LEAST_FINISH)
+        end = job.deadline.earlier(EXPORT_SECONDS)
+        run.deadline = end.share(1 / (1 + share))
         if cases is None:
             cycles = min(
                 settings.cycles, UNVALIDATED_CYCLES if settings.patience else settings.cycles
             )
-            notes.info(f"Too few users to validate on, so training runs {cycles} cycles.")
+            job.note(f"Too few users to validate on, so training runs {cycles} cycles.")
             for cycle in range(cycles):
                 run.cycle(f"Cycle {cycle + 1}", histories)
+                if not run.deadline.left:
+                    break
             figures: dict[str, float] = {}
         else:
-            fallback = popular_channel(FALLBACK, histories.sets(), items)
+            touched = np.bincount(histories.sets().items, minlength=items)
+            fallback = popular_channel(FALLBACK, touched / len(histories))
             cycles, figures = run.until_best(histories, Validation(cases, drop_seen, fallback))
-        share = max(settings.finish, 0 if histories is everything else LEAST_FINISH)
-        last = math.ceil(share * cycles)
+        run.deadline = end
+        last = math.ceil(min(share * cycles, max(end.left / run.cycle_seconds - 1, 1)))
         for cycle in range(last):
             paces = 1 - cycle / last, 1 - (cycle + 1) / last
             run.cycle(f"Finish {cycle + 1} of {last}", everything, *paces)
         if last:
-            notes.info(f"Finished on all the rows, at falling rates (cycles: {last}).")
+            job.note(f"Finished on all the rows, at falling rates (cycles: {last}).")
         channel = run.trainer.channel(export=True)
     with_others = everything.items[(everything.lengths > 1)[everything.owners]]
     taught = np.bincount(with_others, minlength=items) > 0
-    return Fitted(channel if taught.all() else replace(channel, taught=taught), figures)
+    return Fitted([channel if taught.all() else replace(channel, taught=taught)], figures)
 
 
 class Run:
-    def __init__(self, settings: Neural, trainer: Trainer) -> None:
-        self.settings, self.trainer = settings, trainer
-        self._progress = Progress()
+    def __init__(self, settings: Neural, trainer: Trainer, job: Job) -> None:
+        self.settings, self.trainer, self.job = settings, trainer, job
+        self.deadline = Deadline()
+        """A cycle that reaches it stops there."""
+        self.cycle_seconds = 0.0
+        self._progress = Progress(job)
         self._first_loss: float | None = None
 
     def cycle(
         self, label: str, histories: Histories, first_pace: float = 1, last_pace: float = 1
     ) -> None:
-        steps = self.trainer.cycle(histories)
+        started, steps = time.monotonic(), self.trainer.cycle(histories)
         paces = np.linspace(first_pace, last_pace, len(steps), endpoint=False).tolist()
-        tracked = self._progress.track(label, steps)
-        losses = torch.stack([step(pace) for step, pace in zip(tracked, paces, strict=True)])
+        taken, allowed = [], self.deadline.left
+        for step, pace in zip(self._progress.track(label, steps), paces, strict=True):
+            if not last_pace and 0 < allowed < math.inf:
+                # The rates must reach zero in time, even if the steps cannot all be taken.
+                pace = min(pace, first_pace * self.deadline.left / allowed)
+            taken.append(step(pace))
+            if not self.deadline.left:
+                break
+        self.cycle_seconds = (time.monotonic() - started) * len(steps) / len(taken)
+        losses = torch.stack(taken)
         self._first_loss = self._first_loss or float(losses[0])
         # A sum is finite only if every term is, and takes no memory.
         finite = all(weight.sum().isfinite() for weight in self.trainer.weights())
@@ -139,19 +160,20 @@ class Run:
             self._progress.report(
                 f"Cycle {cycle}", f"validation NDCG@{CUTOFF} {figure:.4f}, best {best:.4f}"
             )
-            if stale == self.settings.patience:
+            if self.job.watch:
+                self.job.watch(cycle, figure)
+            if stale == self.settings.patience or not self.deadline.left:
                 break
         torch._foreach_copy_(weights, saved)
 
         popular = validation.ndcg(validation.fallback)
-        notes.info(
+        self.job.note(
             f"Best at cycle {best_cycle} of {cycle}: validation NDCG@{CUTOFF} {best:.4f} on "
             f"{len(validation.cases):,} cases, where popular items get {popular:.4f}."
         )
         if best < popular:
-            notes.warning(
-                f"{self.settings.name} did worse than popular items. Try --model popular."
-            )
+            warning = f"{self.settings.name} did worse than popular items. Try --model popular."
+            self.job.note(warning, logging.WARNING)
         figures = {f"ndcg@{CUTOFF}": best, f"popular ndcg@{CUTOFF}": popular}
         figures |= {"cases": len(validation.cases), "cycle": best_cycle}
         return min(near_best + 1, cycle), figures

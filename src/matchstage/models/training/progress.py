@@ -1,6 +1,5 @@
 """How training is going: a bar on a terminal, a line a cycle anywhere else."""
 
-import logging
 import time
 from collections.abc import Iterator, Sequence
 from typing import TypeVar
@@ -8,12 +7,14 @@ from typing import TypeVar
 from rich import progress
 from rich.console import Console
 
+from matchstage.models.base import Job
+
 T = TypeVar("T")
-notes = logging.getLogger(__name__)
 
 
 class Progress:
-    def __init__(self) -> None:
+    def __init__(self, job: Job) -> None:
+        self._note = job.note
         self._console = Console(stderr=True)
         self._drawn = self._console.is_terminal or self._console.is_jupyter
         self._figure = ""
@@ -36,4 +37,4 @@ class Progress:
     def report(self, label: str, figure: str) -> None:
         self._figure = figure
         if not self._drawn:
-            notes.info(f"{label}: {figure} ({time.monotonic() - self._started:.1f} s)")
+            self._note(f"{label}: {figure} ({time.monotonic() - self._started:.1f} s)")

@@ -22,6 +22,11 @@ Finish = Annotated[float, Field(ge=0, le=100)]
 HELD_OUT_SHARE = 0.1
 HELD_OUT_USERS = range(20, 1_001)
 """Fewer cannot tell one cycle from the next, and more add only time."""
+GET_TORCH = "In matchstage's folder, run: pip install '.[train]'"
+
+
+def can_train() -> bool:
+    return bool(find_spec("torch") and find_spec("onnx"))
 
 
 class Neural(Model):
@@ -38,11 +43,8 @@ class Neural(Model):
     """Of matrix products. auto is bf16 where the processor has it. Weights are always fp32."""
 
     def learn(self, job: Job) -> Fitted:
-        if not (find_spec("torch") and find_spec("onnx")):
-            raise InputError(
-                f"Fitting {self.name} needs PyTorch. "
-                "In matchstage's folder, run: pip install '.[train]'"
-            )
+        if not can_train():
+            raise InputError(f"Fitting {self.name} needs PyTorch. {GET_TORCH}")
         from matchstage.models.training.loop import train
 
         return train(self, job)

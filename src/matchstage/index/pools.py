@@ -60,6 +60,15 @@ def split(pool: Pool, count: int, floor: Any, cut: Any, best: Pool) -> tuple[int
 
 
 @inlined
+def keep_above(pool: Pool, count: int, floor: Any) -> int:
+    kept = 0
+    for at in range(0, count, WIDTH):
+        scores, entries = load(pool.scores, at), load(pool.entries, at)
+        kept = add(pool, kept, scores, entries, above(scores, floor) & first_lanes(count - at))
+    return kept
+
+
+@inlined
 def cut_for(pool: Pool, count: int, least: int, most: int) -> tuple[Any, Any]:
     """(low, high): at least `least` scores are above low, and fewer are above high.
 
@@ -91,7 +100,7 @@ def trim(pool: Pool, count: int, least: int) -> tuple[int, Any]:
     """Keep the best few, the earliest among equals. The new count, and the score to beat."""
     most = least + least // 16
     low, high = cut_for(pool, count, least, most)
-    count, _ = split(pool, count, low, np.float32(np.inf), pool)
+    count = keep_above(pool, count, low)
     if count <= most:
         return count, low
     ties, kept = least, 0

@@ -1,0 +1,120 @@
+"""The commands that choose among models and settings: compare and tune."""
+
+import json
+import time
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from matchstage.cli.fitting import model_from, save
+from matchstage.cli.options import (
+    Budget,
+    Catalog,
+    Changes,
+    Device,
+    LogFile,
+    ModelOutput,
+    NoHistories,
+    Reading,
+    Seed,
+    Seen,
+    Threads,
+    check_output,
+    limited_to,
+    reads_logs,
+    time_left,
+)
+from matchstage.cli.terminal import print_table, printable
+
+if TYPE_CHECKING:
+    from matchstage.selection.comparison import Comparison
+
+Split = Annotated[
+    str,
+    typer.Option(metavar="HOW", help="What is held out: users, sessions, last, time or time:30d."),
+]
+
+
+@reads_logs
+def compare(
+    log: LogFile,
+    models: Annotated[
+        str | None,
+        typer.Option(metavar="A,B", help="Beside the baselines. Default: those that suit the log."),
+    ] = None,
+    split: Split = "auto",
+    k: Annotated[int, typer.Option("-k", metavar="K", help="NDCG at this length decides.")] = 20,
+    seen: Seen = None,
+    report: Annotated[Path | None, typer.Option(metavar="OUT.html", help="Write a page.")] = None,
+    catalog: Catalog = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
+    seed: Seed = 0,
+    threads: Threads = None,
+    device: Device = "cpu",
+    *,
+    reading: Reading,
+) -> None:
+    """Fit several models on one part of a log, and test them on the rest."""
+    if report:
+        check_output(report, log, catalog)
+    with limited_to(threads):
+        import matchstage as ms
+
+        names = None if models is None else [name for name in models.split(",") if name.strip()]
+        found = ms.compare(
+            reading.read(log), names, split=split, k=k, seen=seen, catalog=catalog, seed=seed,
+            device=device,
+        )  # fmt: skip
+    if as_json:
+        print(json.dumps(found.as_dict()))
+    else:
+        show(found)
+    if report:
+        ms.write_report(found, report)
+
+
+def show(found: "Comparison") -> None:
+    print(printable(found.verdict))
+    header, rows = found.table()
+    print_table(header, [[cell.replace(" (", "\n(") for cell in row] for row in rows], lines=True)
+    kept = "kept" if found.seen == "keep" else "dropped"
+    print(f"{found.cases:,} cases, seen items {kept}. Brackets hold 95% intervals.")
+
+
+@reads_logs
+def tune(
+    log: LogFile,
+    output: ModelOutput,
+    model: Annotated[str, typer.Option(metavar="NAME", help="`settings` lists the models.")],
+    budget: Budget = None,
+    trials: Annotated[
+        int | None, typer.Option(metavar="N", help="In all. Default: 30, or as --budget allows.")
+    ] = None,
+    split: Split = "auto",
+    changes: Changes = None,
+    catalog: Catalog = None,
+    no_histories: NoHistories = False,
+    seed: Seed = 0,
+    threads: Threads = None,
+    device: Device = "cpu",
+    *,
+    reading: Reading,
+) -> None:
+    """Search a model's settings, and save the best. Run it again to go on from MODEL.trials."""
+    started, journal = time.monotonic(), output.with_name(f"{output.name}.trials")
+    for path in (output, journal):
+        check_output(path, log, catalog)
+    with limited_to(threads):
+        import matchstage as ms
+        from matchstage.data.reading.lists import read_names
+
+        left, chosen = time_left(budget, started), model_from(model, changes)
+        events, search = reading.read(log), ms.tune
+        names = read_names(catalog, events.items, events.choices) if catalog else None
+        fitted = search(
+            events, chosen, budget=left(), trials=trials, split=split, journal=journal, seed=seed,
+            device=device,
+        )  # fmt: skip
+    save(replace(fitted, names=names), output, no_histories, started)

@@ -1,0 +1,63 @@
+"""The tables' encoder: a history's own items, the older ones weighing less."""
+
+from dataclasses import dataclass
+from typing import ClassVar
+
+import numpy as np
+
+from matchstage.arrays import INT32, INT64, Floats, Ints, plain
+from matchstage.data.histories import Histories
+from matchstage.data.recency import DAY, LEAST_WEIGHT
+from matchstage.index.filters import VACANT, new_table, slot
+from matchstage.index.table import Triggers
+from matchstage.kernels import kernel
+
+NO_TIMES = np.empty(0, np.int64)
+NEGLIGIBLE = 1e-4
+
+
+@dataclass(frozen=True)
+class TriggerEncoder:
+    kind: ClassVar[str] = "trigger"
+
+    step: float = 1.0
+    """An event weighs this much of the one after it. Those below 0.0001 are not read."""
+    half_life: float | None = None
+    """In days, back from the history's newest event."""
+    counted: bool = False
+    """Whether an item's repeats add up. Otherwise its latest event stands for it."""
+
+    def encode(self, histories: Histories) -> Triggers:
+        timed = histories.times is not None and self.half_life
+        times = plain(histories.times, INT64) if timed else NO_TIMES  # type: ignore[arg-type]
+        events = plain(histories.offsets, INT64), plain(histories.items, INT32), times
+        half_life = (self.half_life or 1.0) * DAY
+        return Triggers(*_weigh(*events, float(self.step), half_life, self.counted))
+
+
+@kernel
+def _weigh(
+    offsets: Ints, items: Ints, times: Ints, step: float, half_life: float, counted: bool
+) -> tuple[Ints, Ints, Floats]:
+    starts, count = np.zeros(len(offsets), np.int64), 0
+    triggers, weights = np.empty(len(items), np.int32), np.empty(len(items), np.float32)
+    for row in range(len(offsets) - 1):
+        first, last = offsets[row], offsets[row + 1]
+        table, by_order = new_table(last - first), 1.0
+        places = np.empty(len(table), np.int64)
+        newest = times[first:last].max() if len(times) and last > first else 0
+        for event in range(last - 1, first - 1, -1):
+            if by_order < NEGLIGIBLE:
+                break
+            weight, at = by_order, slot(table, items[event])
+            if len(times):
+                weight *= max(2 ** ((times[event] - newest) / half_life), LEAST_WEIGHT)
+            if table[at] == VACANT:
+                table[at] = triggers[count] = items[event]
+                places[at], weights[count] = count, weight
+                count += 1
+            elif counted:
+                weights[places[at]] += weight
+            by_order *= step
+        starts[row + 1] = count
+    return starts, triggers[:count], weights[:count]

@@ -1,0 +1,105 @@
+"""The part of a log to choose on, hidden in the way that the model will be used."""
+
+from dataclasses import dataclass
+from datetime import timedelta
+from functools import cached_property
+from typing import Literal, TypeAlias
+
+import numpy as np
+
+from matchstage.data import splits
+from matchstage.data.histories import Histories
+from matchstage.data.interactions import Interactions
+from matchstage.data.recency import DAY
+from matchstage.evaluation.cases import Cases, held_out_cases, renumbered
+
+Kind: TypeAlias = Literal["users", "time", "sessions", "last"]
+
+LATE_SHARE = 0.1
+RETURNING_SHARE = 0.5
+LONGEST_SESSIONS = 20
+"""Timed histories with a longer median are users' lives, not visits."""
+USER_SHARE, SESSION_SHARE = 0.2, 0.1
+MOST_USERS, MOST_CASES, MOST_CASES_A_USER = 5_000, 30_000, 100
+
+
+@dataclass(frozen=True, eq=False)
+class Holdout:
+    kind: Kind
+    description: str
+    train: Interactions
+    kept: Cases
+    """In the item numbers of `train`, with seen items among the targets."""
+
+    def cases(self, drop_seen: bool) -> Cases:
+        return self._unseen if drop_seen else self.kept
+
+    @cached_property
+    def _unseen(self) -> Cases:
+        return self.kept.unseen()
+
+    @property
+    def next_event(self) -> bool:
+        return self.kind in ("sessions", "last")
+
+
+def suited_kind(log: Interactions) -> Kind:
+    events = log.histories
+    if events.times is None:
+        return "sessions" if log.ordered else "users"
+    late = events.times > np.quantile(events.times, 1 - LATE_SHARE)
+    known = (events.where(~late).lengths > 0)[events.owners]
+    if late.any() and known[late].mean() >= RETURNING_SHARE:
+        return "time"
+    return (
+        "sessions" if log.sequential and np.median(events.lengths) <= LONGEST_SESSIONS else "users"
+    )
+
+
+def hold_out(log: Interactions, kind: Kind, seed: int, period: timedelta | None = None) -> Holdout:
+    """Raises InputError if the log is too small for it, or lacks the times or the order."""
+    split, description = _split(log, kind, seed, period)
+    if isinstance(split, splits.SessionSplit):
+        cases = Cases.of_sessions(*renumbered(split.train.items, split.sessions))
+    else:
+        cases = held_out_cases(split.train.items, split.histories, split.targets, drop_seen=False)
+    rng = np.random.default_rng(seed)
+    chances = MOST_CASES_A_USER / np.bincount(cases.users)[cases.users]
+    some = np.flatnonzero(rng.random(len(cases)) < chances)
+    most = MOST_CASES if kind in ("sessions", "last") else MOST_USERS
+    return Holdout(
+        kind, description, split.train, cases.take(np.sort(rng.permutation(some)[:most]))
+    )
+
+
+def _split(
+    log: Interactions, kind: Kind, seed: int, period: timedelta | None
+) -> tuple[splits.Split | splits.SessionSplit, str]:
+    events = log.histories
+    if kind == "last":
+        return splits.by_last_item(log), "each user's last event"
+    if kind == "users":
+        share = min(USER_SHARE, MOST_USERS / max(np.sum(events.lengths > 1), 1))
+        hide: splits.Hide = "latest" if events.times is not None else "events"
+        part = "the latest" if hide == "latest" else "a random"
+        return splits.by_users(log, share, seed, hide), f"{part} fifth of held-out users' events"
+    share = min(SESSION_SHARE, 1.5 * MOST_CASES / len(log))
+    if kind == "time":
+        period = period or _last(events, LATE_SHARE)
+        return splits.by_time(log, period), f"what known users did in the last {_days(period)}"
+    if events.times is None:
+        return splits.by_bucket(log, round(1 / share), seed), "each next event of held-out sessions"
+    period = _last(events, share)
+    description = f"each next event of the sessions in the last {_days(period)}"
+    return splits.by_last_day(log, period), description
+
+
+def _last(events: Histories, share: float) -> timedelta:
+    """The period that holds this share of the events. The splits refuse a log with no times."""
+    times = np.zeros(1) if events.times is None else events.times
+    return timedelta(days=float(times.max() - np.quantile(times, 1 - share)) / DAY)
+
+
+def _days(period: timedelta) -> str:
+    days = period / timedelta(days=1)
+    return f"{days:,.0f} days" if days >= 2 else f"{24 * days:.3g} hours"

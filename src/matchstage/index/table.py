@@ -1,0 +1,194 @@
+"""A table from trigger items to items. An item scores Σ w·table[trigger, item]."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import ClassVar, Self, TypeAlias
+
+import numpy as np
+
+from matchstage.arrays import FLOAT32, INT32, INT64, Floats, Ints, plain, read_only
+from matchstage.index.base import Top
+from matchstage.index.filters import Filter, Sieve, allows, barred_items
+from matchstage.index.pools import Pool, cut_for, keep_above, new_pool
+from matchstage.index.topk import write_best
+from matchstage.kernels import inlined, kernel
+
+Rows: TypeAlias = tuple[Ints, Ints, Floats]
+"""A sparse matrix for kernels: offsets, columns and values."""
+SCANNED_SHARE = 2
+"""A query that reads items / this many entries scans every sum, and tracks none."""
+
+
+@dataclass(eq=False, slots=True)
+class Triggers:
+    """Query q weighs the triggers items[offsets[q]:offsets[q + 1]], which may repeat."""
+
+    form: ClassVar[str] = "trigger"
+
+    offsets: Ints
+    items: Ints
+    weights: Floats
+
+    def __len__(self) -> int:
+        return len(self.offsets) - 1
+
+    def between(self, first: int, last: int) -> "Triggers":
+        return Triggers(self.offsets[first : last + 1], self.items, self.weights)
+
+    @property
+    def rows(self) -> Rows:
+        return plain(self.offsets, INT64), plain(self.items, INT32), plain(self.weights, FLOAT32)
+
+
+@dataclass(frozen=True, eq=False)
+class TableIndex:
+    """Always exact. An item that no trigger reaches scores 0, and is not listed."""
+
+    kind: ClassVar[str] = "table"
+
+    items: int
+    offsets: Ints
+    """A trigger's entries are targets[offsets[t]:offsets[t + 1]], with those values."""
+    targets: Ints
+    """Empty if the table is dense: each row then has a value for every item."""
+    values: Floats
+
+    @classmethod
+    def dense(cls, table: Floats) -> Self:
+        count, items = table.shape
+        return cls(items, np.arange(count + 1) * items, np.empty(0, np.int32), table.ravel())
+
+    @classmethod
+    def diagonal(cls, values: Floats) -> Self:
+        count = len(values)
+        return cls(count, np.arange(count + 1), np.arange(count, dtype=np.int32), values)
+
+    def __len__(self) -> int:
+        return self.items
+
+    def search(self, queries: Triggers, k: int, where: Filter) -> Top:
+        top = Top(np.empty((len(queries), k), INT32), np.empty((len(queries), k), FLOAT32))
+        sums = self._zeros()
+        _search(self._rows, queries.rows, where.sieve, sums, *top)
+        self._spare.append(sums)
+        return top
+
+    def score(self, queries: Triggers, rows: Ints) -> Floats:
+        scores, sums = np.empty(rows.shape, FLOAT32), self._zeros()
+        _score(self._rows, queries.rows, sums, plain(rows, INT32), scores)
+        self._spare.append(sums)
+        return scores
+
+    def add_scores(self, queries: Triggers, sums: Floats) -> None:
+        """Add every item's score to (batch, items)."""
+        _add_all(self._rows, queries.rows, sums)
+
+    def _zeros(self) -> Floats:
+        """Kernels leave them zero again, so a query's cost does not grow with the catalogue."""
+        try:
+            return self._spare.pop()
+        except IndexError:
+            return np.zeros(self.items, FLOAT32)
+
+    @cached_property
+    def _spare(self) -> list[Floats]:
+        return []
+
+    @cached_property
+    def _rows(self) -> Rows:
+        return (
+            read_only(np.asarray(self.offsets, INT64)),
+            read_only(np.asarray(self.targets, INT32).view(np.uint32)),
+            read_only(np.asarray(self.values, FLOAT32)),
+        )
+
+
+@kernel
+def _search(
+    table: Rows, triggers: Rows, sieve: Sieve, sums: Floats, rows: Ints, scores: Floats
+) -> None:
+    k, most = rows.shape[1], 0
+    for query in range(len(rows)):
+        most = max(most, _entries(table, triggers, query))
+    pool = new_pool(min(SCANNED_SHARE * most, len(sums)))
+    for query in range(len(rows)):
+        touched = _add_tracked(table, triggers, query, sums, pool.entries)
+        for item in barred_items(sieve, query):
+            sums[item] = 0
+        count = _drain(sums, touched, sieve, pool)
+        if count > k:
+            # Every tie at the cut stays, so that the lower row wins it.
+            low, _ = cut_for(pool, count, k, k + k // 16)
+            count = keep_above(pool, count, low)
+        write_best(pool.entries[:count], pool.scores[:count], rows[query], scores[query])
+
+
+@kernel
+def _score(table: Rows, triggers: Rows, sums: Floats, rows: Ints, scores: Floats) -> None:
+    for query in range(len(rows)):
+        room = min(_entries(table, triggers, query), len(sums))
+        touched = np.empty(room + 1, np.int32)
+        count = _add_tracked(table, triggers, query, sums, touched)
+        for at in range(rows.shape[1]):
+            scores[query, at] = sums[rows[query, at]]
+        for item in touched[: max(count, 0)]:
+            sums[item] = 0
+        if count < 0:
+            sums[:] = 0
+
+
+@kernel
+def _add_all(table: Rows, triggers: Rows, sums: Floats) -> None:
+    for query in range(len(sums)):
+        _add(table, triggers, query, sums[query])
+
+
+@inlined
+def _entries(table: Rows, triggers: Rows, query: int) -> int:
+    offsets, count = table[0], 0
+    for trigger in triggers[1][triggers[0][query] : triggers[0][query + 1]]:
+        count += offsets[trigger + 1] - offsets[trigger]
+    return count
+
+
+@inlined
+def _add(table: Rows, triggers: Rows, query: int, sums: Floats) -> None:
+    (offsets, targets, values), (starts, items, weights) = table, triggers
+    for at in range(starts[query], starts[query + 1]):
+        first, last, weight = offsets[items[at]], offsets[items[at] + 1], weights[at]
+        row, columns = values[first:last], targets[first:last]
+        if len(targets):
+            for entry in range(len(row)):
+                sums[columns[entry]] += weight * row[entry]
+        else:
+            for entry in range(len(row)):
+                sums[entry] += weight * row[entry]
+
+
+@inlined
+def _add_tracked(table: Rows, triggers: Rows, query: int, sums: Floats, touched: Ints) -> int:
+    """How many items were noted in `touched`, some perhaps twice, or -1 for every item."""
+    if SCANNED_SHARE * _entries(table, triggers, query) >= len(sums):
+        _add(table, triggers, query, sums)
+        return -1
+    (offsets, targets, values), (starts, items, weights), count = table, triggers, np.uint64(0)
+    for at in range(starts[query], starts[query + 1]):
+        first, last, weight = offsets[items[at]], offsets[items[at] + 1], weights[at]
+        row, columns = values[first:last], targets[first:last]
+        for entry in range(len(row)):
+            item = touched[count] = columns[entry]
+            count += np.uint64(sums[item] == 0)
+            sums[item] += weight * row[entry]
+    return np.int64(count)  # type: ignore[return-value]
+
+
+@inlined
+def _drain(sums: Floats, touched: int, sieve: Sieve, pool: Pool) -> int:
+    """Move the allowed items that scored into the pool, and leave the sums zero."""
+    count = np.uint64(0)
+    for at in range(len(sums) if touched < 0 else touched):
+        item = np.uint32(at if touched < 0 else pool.entries[at])
+        score, sums[item] = sums[item], 0
+        pool.scores[count], pool.entries[count] = score, item
+        count += np.uint64((score != 0) & allows(sieve, item))
+    return np.int64(count)  # type: ignore[return-value]

@@ -1,0 +1,1 @@
+"""The default model, which chooses its own channels and blends them."""

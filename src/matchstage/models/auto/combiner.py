@@ -1,0 +1,158 @@
+"""Fitting a combiner: a softmax over each case's candidates, by Adam. It needs no torch."""
+
+from dataclasses import dataclass, replace
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from matchstage.arrays import Floats, Ints, Mask
+from matchstage.models.auto.examples import Examples
+from matchstage.recommender.blend import Combiner
+
+HIDDEN, DEEPER = 32, 16
+SAMPLED = 48
+"""About this many of a case's other candidates stand for all of them, the likelier ones first."""
+ROWS_A_STEP = 2_048
+RATE = 0.01
+DECAY = 0.05
+PASSES = 20
+LEAST_SPREAD = 0.5
+"""A feature that seldom varies is not blown up."""
+
+
+class Batch(NamedTuple):
+    offsets: Ints
+    features: Floats
+    context: Floats
+    shifts: Floats
+    """The log of how many candidates each one stands for."""
+    wanted: Floats
+    """A target's weight, or 0."""
+
+
+@dataclass(frozen=True, eq=False)
+class Lessons:
+    """The cases that have a target among their candidates, shuffled and thinned."""
+
+    examples: Examples
+    shifts: Floats
+    wanted: Floats
+
+    @classmethod
+    def of(cls, examples: Examples, rng: np.random.Generator) -> Self:
+        lists = examples.lists
+        owners, hit = lists.owners, examples.targets.holds(lists)
+        likely = np.exp(examples.candidates.features[:, : examples.channels].max(1) / 2)
+        totals = np.bincount(owners, likely, len(lists))
+        chances = np.where(hit, 1, np.minimum(SAMPLED * likely / totals[owners], 1))
+        kept = rng.random(len(chances)) < chances
+        cases = rng.permutation(np.unique(owners[hit]))
+        places = replace(lists, items=np.arange(len(hit))).where(kept).take(cases).items
+        wanted = hit[places] * examples.targets.lengths[owners[places]] ** -0.5
+        shifts = -np.log(chances[places])
+        return cls(
+            examples.where(kept).take(cases), shifts.astype(np.float32), wanted.astype(np.float32)
+        )
+
+    def __len__(self) -> int:
+        return len(self.examples)
+
+    def of_cases(self, cases: Mask) -> "Lessons":
+        rows = cases[self.examples.lists.owners]
+        return Lessons(
+            self.examples.take(np.flatnonzero(cases)), self.shifts[rows], self.wanted[rows]
+        )
+
+
+def fit(lessons: Lessons, kept: list[int], most_steps: int, seed: int) -> Combiner:
+    """Over every channel's features, with zero weights for the channels not `kept`."""
+    rng, (offsets, *_, features, context) = np.random.default_rng(seed), lessons.examples.candidates
+    means = features.mean(0, dtype=float), context.mean(0, dtype=float)
+    scales = [
+        (used & (np.ptp(part, 0) > 0)) / np.maximum(part.std(0, dtype=float), LEAST_SPREAD)
+        for part, used in zip((features, context), lessons.examples.columns(kept), strict=True)
+    ]
+    features, context = (
+        (part - mean.astype(np.float32)) * scale.astype(np.float32)
+        for part, mean, scale in zip((features, context), means, scales, strict=True)
+    )
+    flat, combiner = _start(features.shape[1], context.shape[1], rng)
+    size = max(ROWS_A_STEP * len(lessons) // len(features), 1)
+    steps = min(PASSES * -(-len(lessons) // size) + 100, most_steps)
+    mean, square = np.zeros_like(flat), np.zeros_like(flat)
+    for step, first in enumerate(rng.integers(1 - size, len(lessons), size=steps), 1):
+        cases = slice(max(first, 0), min(first + size, len(lessons)))
+        ends = offsets[cases.start : cases.stop + 1]
+        rows = slice(ends[0], ends[-1])
+        batch = Batch(
+            ends - ends[0],
+            features[rows],
+            context[cases],
+            lessons.shifts[rows],
+            lessons.wanted[rows],
+        )
+        slope = np.concatenate([part.ravel() for part in vars(gradient(combiner, batch)).values()])
+        mean += 0.1 * (slope - mean)
+        square += 0.01 * (slope**2 - square)
+        move = mean / (1 - 0.9**step) / (np.sqrt(square / (1 - 0.99**step)) + 1e-6)
+        flat -= RATE * min(2 * (1 - (step - 1) / steps), 1) * (move + DECAY * flat)
+    first, of_context = (
+        combiner.first * scales[0][:, None],
+        combiner.of_context * scales[1][:, None],
+    )
+    folded = replace(
+        combiner,
+        first=first,
+        of_context=of_context,
+        first_bias=combiner.first_bias - means[0] @ first - means[1] @ of_context,
+        direct=combiner.direct * scales[0],
+    )
+    return Combiner(*(np.array(part, np.float32) for part in vars(folded).values()))
+
+
+def narrowed(combiner: Combiner, features: Mask, context: Mask) -> Combiner:
+    """Without the zero weights of the channels that were dropped."""
+    return replace(
+        combiner,
+        first=combiner.first[features],
+        of_context=combiner.of_context[context],
+        direct=combiner.direct[features],
+    )
+
+
+def gradient(combiner: Combiner, batch: Batch) -> Combiner:
+    """Of -Σ wanted · log softmax(scores + shifts), for each weight."""
+    starts, lengths = batch.offsets[:-1], np.diff(batch.offsets)
+    hidden, deeper, scores = combiner.layers(batch.offsets, batch.features, batch.context)
+    scores += batch.shifts
+    odds = np.exp(scores - np.maximum.reduceat(scores, starts).repeat(lengths))
+    weights = np.add.reduceat(batch.wanted, starts) / np.add.reduceat(odds, starts)
+    of_scores = odds * weights.repeat(lengths) - batch.wanted
+    of_deeper = (deeper > 0) * combiner.last * of_scores[:, None]
+    of_hidden = of_deeper @ combiner.second.T * (hidden > 0)
+    of_cases = np.add.reduceat(of_hidden, starts)
+    return Combiner(
+        first=batch.features.T @ of_hidden,
+        of_context=batch.context.T @ of_cases,
+        first_bias=of_cases.sum(0),
+        second=hidden.T @ of_deeper,
+        second_bias=np.ones_like(scores) @ of_deeper,
+        last=of_scores @ deeper,
+        direct=of_scores @ batch.features,
+    )
+
+
+def _start(features: int, context: int, rng: np.random.Generator) -> tuple[Floats, Combiner]:
+    """One array, and a combiner whose weights are views of it."""
+    spread = (features + context) ** -0.5
+    parts = [
+        rng.normal(0, spread, (features, HIDDEN)),
+        rng.normal(0, spread / 2, (context, HIDDEN)),
+        np.zeros(HIDDEN),
+        rng.normal(0, HIDDEN**-0.5, (HIDDEN, DEEPER)),
+        *np.zeros((2, DEEPER)),
+        np.zeros(features),
+    ]
+    flat = np.concatenate([part.ravel() for part in parts], dtype=np.float32)
+    views = np.split(flat, np.cumsum([part.size for part in parts[:-1]]))
+    return flat, Combiner(*(v.reshape(part.shape) for v, part in zip(views, parts, strict=True)))

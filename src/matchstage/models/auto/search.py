@@ -1,0 +1,181 @@
+"""`auto`'s fit: hold out, fit each channel, blend, and fit the chosen ones again on everything."""
+
+import logging
+import math
+import time
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from matchstage.data.interactions import Interactions
+from matchstage.errors import InputError
+from matchstage.evaluation import metrics
+from matchstage.evaluation.holdout import Holdout, Kind, hold_out, suited_kind
+from matchstage.machine import in_parallel
+from matchstage.models.auto.blending import JUDGED_CASES, Study, worth_keeping
+from matchstage.models.auto.examples import traits
+from matchstage.models.auto.settings import Auto, members
+from matchstage.models.base import Fitted, Job, Model
+from matchstage.models.budget import Deadline, OutOfTime
+from matchstage.models.popular import Popular
+from matchstage.models.training.settings import GET_TORCH, Neural, can_train
+from matchstage.recommender.blend import Blend
+from matchstage.recommender.channel import Channel
+
+FIGURE = f"ndcg@{metrics.CUTOFF}"
+LEAST_USERS = 30
+REFIT_GROWTH = 1.3
+BLENDING_BY_JUDGING = 15
+"""Blending takes about this many times as long as judging the channels one by one."""
+NETWORK_START_SECONDS, NETWORK_SECONDS_AN_EVENT = 3.0, 5e-6
+"""The least in which a network learns anything."""
+
+
+@dataclass(frozen=True, eq=False)
+class Member:
+    model: Model
+    channel: Channel
+    figure: float
+    seconds: float
+    judging_seconds: float
+
+
+def search(settings: Auto, job: Job) -> Fitted:
+    log = job.log
+    kind = suited_kind(log) if settings.split == "auto" else settings.split
+    holdout = _holdout(settings, job, kind)
+    models = members(log, holdout.kind if holdout else kind)
+    if settings.networks and not can_train():
+        job.note(f"PyTorch is not installed, so only the table models are tried. {GET_TORCH}")
+    if not (settings.networks and can_train()):
+        models = [model for model in models if not isinstance(model, Neural)]
+    if holdout is None:
+        return _unvalidated(models, job)
+    job.note(f"{_shape(log)} Choosing on {holdout.description}: {len(holdout.kept):,} cases.")
+    tried = _try_each(models, holdout, job)
+    refit_seconds = 0 if holdout.train is log else _refit_seconds(tried)
+    chosen, blend, figure = _choose(tried, holdout, job, job.deadline.earlier(refit_seconds))
+    names = [member.model.name for member in chosen]
+    others = [member.model.name for member in tried if member not in chosen]
+    job.note(
+        f"Chose {' + '.join(names)}: NDCG@{metrics.CUTOFF} {figure:.4f}."
+        + (f" Dropped {', '.join(others)}, which added nothing." if others else "")
+    )
+    channels = [member.channel for member in chosen]
+    if holdout.train is not log:
+        job.note("Fitting that again on the whole log.")
+        channels = _refit(chosen, job)
+    figures = {FIGURE: figure, "cases": len(holdout.cases(job.drop_seen))}
+    figures |= {f"{member.model.name} {FIGURE}": member.figure for member in tried}
+    used = {member.model.name: member.model.model_dump(mode="json") for member in chosen}
+    return Fitted(channels, figures, blend and replace(blend, traits=traits(log)), used)
+
+
+def _holdout(settings: Auto, job: Job, kind: Kind) -> Holdout | None:
+    """None if the log is too small for one."""
+    if job.validation is not None:
+        single = job.log.sequential and job.validation.targets.lengths.max() == 1
+        kind = "last" if single and settings.split == "auto" else kind
+        return Holdout(kind, "the validation part given", job.log, job.validation)
+    try:
+        holdout = hold_out(job.log, kind, job.seed)
+    except InputError:
+        if settings.split != "auto":
+            raise
+        return None
+    return holdout if len(np.unique(holdout.cases(job.drop_seen).users)) >= LEAST_USERS else None
+
+
+def _shape(log: Interactions) -> str:
+    form = "sequences" if log.sequential else "baskets" if log.ordered else "sets"
+    times = "no times" if log.histories.times is None else "times"
+    return f"The log is {form} with {times}, {np.median(log.histories.lengths):.0f} events long."
+
+
+def _unvalidated(models: list[Model], job: Job) -> Fitted:
+    wanted = "cooccurrence" if job.log.sequential else "ease"
+    model = next(model for model in models if model.name == wanted)
+    try:
+        fitted = model.learn(replace(job, quiet=True))
+    except OutOfTime:
+        fitted = (model := Popular()).learn(job)
+    job.note(f"Too few users to choose on, so this is {model.name} alone.")
+    return replace(fitted, settings={model.name: model.model_dump(mode="json")})
+
+
+def _refit_seconds(tried: list[Member]) -> float:
+    """A network can be cut short, where a table takes what it takes."""
+    return sum(m.seconds * (1 if isinstance(m.model, Neural) else REFIT_GROWTH) for m in tried)
+
+
+def _try_each(models: list[Model], holdout: Holdout, job: Job) -> list[Member]:
+    tried: list[Member] = []
+    cases = holdout.cases(job.drop_seen).spread(JUDGED_CASES)
+    for at, model in enumerate(models):
+        judging = sum(member.judging_seconds for member in tried[1:])
+        spare = job.deadline.earlier(_refit_seconds(tried))
+        spare = spare.earlier(min(BLENDING_BY_JUDGING * judging, 0.3 * spare.left))
+        networks = sum(isinstance(later, Neural) for later in models[at:])
+        # Half is for the fit on the whole log.
+        deadline = spare.share(0.45 / (networks if isinstance(model, Neural) else 1))
+        part = Job(holdout.train, job.drop_seen, job.seed, job.device, None, deadline, quiet=True)
+        started = time.monotonic()
+        try:
+            if isinstance(model, Neural):
+                least = NETWORK_START_SECONDS + NETWORK_SECONDS_AN_EVENT * len(holdout.train)
+                deadline.require(least, "It")
+            elif tried:
+                deadline.require(0, "It")
+            fitted = model.learn(part)
+        except InputError as error:
+            job.note(f"  {model.name} is left out. {error}", logging.WARNING)
+            continue
+        seconds = time.monotonic() - started
+        figure = float(metrics.ndcg(fitted.ranker(holdout.train), cases, job.drop_seen).mean())
+        judged = time.monotonic() - started - seconds
+        tried.append(Member(model, fitted.channels[0], figure, seconds, judged))
+        job.note(f"  {model.name}: NDCG@{metrics.CUTOFF} {figure:.4f} alone ({seconds:.1f} s)")
+    return tried
+
+
+def _choose(
+    tried: list[Member], holdout: Holdout, job: Job, deadline: Deadline
+) -> tuple[list[Member], Blend | None, float]:
+    """The best one alone, unless a blend beats it."""
+    best = max(tried, key=lambda member: member.figure)
+    alone = [best], None, best.figure
+    gathering = 2 * sum(member.judging_seconds for member in tried)
+    gathering *= max(len(holdout.kept) / JUDGED_CASES, 1)
+    if len(tried) == 1 or deadline.left < 2 * gathering + 1:
+        return alone
+    channels, known = [member.channel for member in tried], traits(holdout.train)
+    ordered = holdout.train.sequential and (holdout.kind != "users" or _timed(holdout.train))
+    studies = {
+        drop: Study.of(channels, known, ordered, holdout.cases(drop), drop, job.seed)
+        for drop in (job.drop_seen, not job.drop_seen)
+    }
+    if (own := studies[job.drop_seen]) is None:
+        return alone
+    other = studies[not job.drop_seen] or own
+    # `similar` drops seen items whatever the rule, so where they are kept both count.
+    judges = [own] if job.drop_seen or other is own else [own, other]
+    kept, figures = worth_keeping(judges, len(tried), deadline.share(0.6))
+    if figures[0] <= best.figure and len(judges) == 1:
+        return alone
+    both = (other, own) if job.drop_seen else (own, other)
+    keep, drop = in_parallel(lambda study: study.combiner(kept, deadline.share(0.5)), both)
+    return [tried[at] for at in kept], Blend(known, ordered, keep, drop), figures[0]
+
+
+def _timed(log: Interactions) -> bool:
+    return log.histories.times is not None
+
+
+def _refit(chosen: list[Member], job: Job) -> list[Channel]:
+    channels = []
+    for at, member in enumerate(chosen):
+        deadline = Deadline()
+        if isinstance(member.model, Neural) and job.deadline.at < math.inf:
+            deadline = job.deadline.share(member.seconds / sum(m.seconds for m in chosen[at:]))
+        channels += member.model.learn(replace(job, deadline=deadline, quiet=True)).channels
+    return channels

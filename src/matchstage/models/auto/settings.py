@@ -1,0 +1,41 @@
+"""`auto`'s settings, and the channels that it tries on each kind of log."""
+
+from typing import ClassVar, Literal
+
+from matchstage.data.interactions import Interactions
+from matchstage.evaluation.holdout import Kind
+from matchstage.models.autoencoders.settings import RecVAE
+from matchstage.models.base import Fitted, Job, Model
+from matchstage.models.popular import Popular
+from matchstage.models.sessions.settings import GRU4Rec
+from matchstage.models.tables.settings import EASE, Cooccurrence, Repeat
+
+SESSION_STEP = 0.6
+
+
+class Auto(Model):
+    """Fits the models that suit the log, and blends those that add something on validation data."""
+
+    name: ClassVar[str] = "auto"
+
+    split: Literal["auto"] | Kind = "auto"
+    """What to be good at: held-out users, the next period of time, each next event of sessions, or
+    each user's last event. auto judges by the log."""
+    networks: bool = True
+    """Off, only the tables and popular items are tried, which takes seconds."""
+
+    def learn(self, job: Job) -> Fitted:
+        from matchstage.models.auto.search import search
+
+        return search(self, job)
+
+
+def members(log: Interactions, kind: Kind) -> list[Model]:
+    """The models worth fitting, cheapest first."""
+    models: list[Model] = [Popular(), *[Repeat()] * log.repeats]
+    if kind in ("sessions", "last"):
+        return [*models, Cooccurrence(), EASE(step=SESSION_STEP), *[GRU4Rec()] * log.sequential]
+    timed = log.histories.times is not None
+    if not timed:
+        return [*models, Cooccurrence(window=0), EASE(), RecVAE()]
+    return [*models, Cooccurrence(), EASE(), RecVAE(), *[GRU4Rec()] * log.sequential]

@@ -1,0 +1,180 @@
+"""The three table models: repeat, co-occurrence and EASE."""
+
+from abc import abstractmethod
+from dataclasses import replace
+from typing import Annotated, ClassVar, Literal
+
+import numpy as np
+from pydantic import Field, PositiveFloat
+
+from matchstage.arrays import Floats
+from matchstage.data import recency
+from matchstage.data.histories import Histories
+from matchstage.data.interactions import Interactions
+from matchstage.encoders.triggers import TriggerEncoder
+from matchstage.index.table import TableIndex
+from matchstage.models.base import Fitted, Job, Model
+from matchstage.models.space import Between, Space
+from matchstage.models.tables import neighbours
+from matchstage.recommender.channel import Channel
+
+Power = Annotated[float, Field(ge=0, le=2)]
+Step = Annotated[float, Field(gt=0, le=1)]
+Entries = Annotated[int, Field(ge=1, le=100_000)]
+HALF_LIVES_A_LOG = 4
+SEQUENCE_STEP = 0.6
+REPEAT_STEP = 0.8
+POPULARITY_POWER = 0.1
+
+
+class Table(Model):
+    form: ClassVar[str] = "trigger"
+    timed_space: ClassVar[Space] = {"half_life": Between(1.0, 3_000.0), "trend": Between(0.0, 1.5)}
+
+    half_life: Literal["auto"] | PositiveFloat | None = "auto"
+    """Days in which an event loses half its weight, in the log and in a history. auto is a quarter
+    of the log's span, if its popular items change at all. None counts all alike."""
+    trend: Power = 0.5
+    """An item's score is multiplied by its recent rise in popularity, to this power."""
+
+    def learn(self, job: Job) -> Fitted:
+        log, half_life = job.log, self.half_life
+        if half_life == "auto":
+            times = log.histories.times if log.half_life else None
+            half_life = None if times is None else recency.span(times) / HALF_LIVES_A_LOG
+        half_life = None if log.histories.times is None else half_life
+        rise = np.asarray(log.recent.trend**self.trend, np.float32)
+        table = self.table(job, half_life, rise)
+        taught = np.diff(table.offsets) > 0
+        if not len(table.targets) and len(table.values):
+            taught = table.values.reshape(len(table), -1).any(1)
+        encoder = replace(self.encoder(log), half_life=half_life)
+        return Fitted(
+            [Channel(self.name, encoder, table, {}, None if taught.all() else taught)], {}
+        )
+
+    @abstractmethod
+    def table(self, job: Job, half_life: float | None, rise: Floats) -> TableIndex:
+        """With each item's column multiplied by `rise`."""
+
+    @abstractmethod
+    def encoder(self, log: Interactions) -> TriggerEncoder: ...
+
+
+def _weights(events: Histories, half_life: float | None, length_damping: float) -> Floats:
+    """Of each event. A pair of events weighs the product."""
+    damped = (np.maximum(events.lengths, 1) ** (-length_damping / 2)).astype(np.float32)
+    weights = np.repeat(damped, events.lengths)
+    if events.times is not None and half_life is not None:
+        weights *= np.sqrt(recency.fading(events.times, half_life))
+    return np.asarray(weights / np.sqrt(np.mean(weights**2, dtype=float)), np.float32)
+
+
+class Repeat(Table):
+    """What this user takes again: the history's own items, by frequency and recency."""
+
+    name: ClassVar[str] = "repeat"
+    space: ClassVar[Space] = {"popularity": Between(0.0, 0.6)}
+    ordered_space: ClassVar[Space] = {"step": Between(0.3, 1.0)}
+
+    popularity: Power = POPULARITY_POWER
+    """An item's score is multiplied by its popularity to this power."""
+    step: Step | None = None
+    """An event weighs this much of the next. None is 0.8 on sequences with no times, and else 1."""
+    trend: Power = 0.25
+
+    def table(self, job: Job, half_life: float | None, rise: Floats) -> TableIndex:
+        counts = job.log.popularity()
+        values = rise * (counts / counts.mean()) ** self.popularity
+        return TableIndex.diagonal(values.astype(np.float32))
+
+    def encoder(self, log: Interactions) -> TriggerEncoder:
+        by_order = log.sequential and log.histories.times is None
+        return TriggerEncoder(self.step or (REPEAT_STEP if by_order else 1.0), counted=True)
+
+
+class Cooccurrence(Table):
+    """Each trigger's top items, by how often users have both."""
+
+    name: ClassVar[str] = "cooccurrence"
+    paper: ClassVar[dict[str, object]] = {
+        "similarity": "probability",
+        "half_life": None,
+        "trend": 0.0,
+        "length_damping": 0.0,
+    }
+    space: ClassVar[Space] = {
+        "similarity": ("cosine", "probability"),
+        "top": Between(10, 1_000),
+        "length_damping": Between(0.0, 1.5),
+    }
+    ordered_space: ClassVar[Space] = {"window": Between(0, 20), "step": Between(0.3, 1.0)}
+
+    similarity: Literal["cosine", "probability"] | None = None
+    """probability is p(item given trigger), which favours popular items. None takes it with a
+    window, and cosine without."""
+    top: Entries = 200
+    """The items kept for each trigger."""
+    window: Annotated[int, Field(ge=0, le=100)] | None = None
+    """Count pairs up to this many events apart, at 1 / distance, and half that backwards. 0 takes
+    histories as sets. None is 5 on sequences, and 0 on sets and baskets."""
+    step: Step | None = None
+    """In a history, an event weighs this much of the next. None is 0.6 with a window, else 1."""
+    length_damping: Power = 1.0
+    """In sets, a user's pairs are divided by the set's size to this power."""
+
+    def _window(self, log: Interactions) -> int:
+        return 5 * log.sequential if self.window is None else self.window
+
+    def table(self, job: Job, half_life: float | None, rise: Floats) -> TableIndex:
+        window = self._window(job.log)
+        events = job.log.histories if window else job.log.sets
+        weights = _weights(events, half_life, 0 if window else self.length_damping)
+        cosine = self.similarity == "cosine" if self.similarity else not window
+        power = 0.5 if cosine else 0.0
+        return neighbours.table(events, weights, rise, power, window, self.top, job.deadline)
+
+    def encoder(self, log: Interactions) -> TriggerEncoder:
+        window = self._window(log)
+        return TriggerEncoder(self.step or (SEQUENCE_STEP if window else 1.0), counted=window > 0)
+
+
+class EASE(Table):
+    """A closed-form item-to-item model (Steck, 2019), with the dropout term of Steck (2020)."""
+
+    name: ClassVar[str] = "ease"
+    paper: ClassVar[dict[str, object]] = {
+        "ridge": 500.0,
+        "dropout": 0.0,
+        "half_life": None,
+        "trend": 0.0,
+        "length_damping": 0.0,
+    }
+    space: ClassVar[Space] = {
+        "ridge": Between(1.0, 10_000.0),
+        "dropout": Between(0.0, 0.8),
+        "length_damping": Between(0.0, 1.0),
+    }
+    ordered_space: ClassVar[Space] = {"step": Between(0.4, 1.0)}
+
+    ridge: PositiveFloat | None = None
+    """Larger values trust rare co-occurrences less. None is twice an item's mean user count."""
+    dropout: Annotated[float, Field(ge=0, le=0.99)] = 0.55
+    """Adds p / (1 - p) times an item's user count to its ridge."""
+    length_damping: Power = 0.35
+    """A user's pairs are divided by the history's size to this power."""
+    step: Step = 1.0
+    """In a history, an event weighs this much of the next. Below 1 suits sessions."""
+    solver: Literal["auto", "exact", "sparse"] = "auto"
+    """auto is exact up to 10,000 items if memory allows, and else sparse."""
+    top: Entries = 300
+    """The entries that the sparse solver keeps for each item."""
+
+    def table(self, job: Job, half_life: float | None, rise: Floats) -> TableIndex:
+        from matchstage.models.tables import ease
+
+        sets = job.log.sets
+        return ease.table(self, sets, _weights(sets, half_life, self.length_damping), rise, job)
+
+    def encoder(self, log: Interactions) -> TriggerEncoder:
+        return TriggerEncoder(self.step)

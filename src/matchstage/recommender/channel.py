@@ -1,0 +1,42 @@
+"""One way of finding candidates: an encoder and an index."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from matchstage.arrays import Floats, Mask
+from matchstage.data.histories import Histories
+from matchstage.encoders.base import BlankEncoder, Encoder
+from matchstage.index.base import Index, Top
+from matchstage.index.exact import ExactIndex
+from matchstage.index.filters import Filter
+
+FALLBACK = "fallback"
+
+
+@dataclass(frozen=True, eq=False)
+class Channel:
+    name: str
+    encoder: Encoder[Any]
+    index: Index[Any]
+    weights: dict[str, Floats] = field(default_factory=dict)
+    """The trainable weights that the encoder and the index do not already hold."""
+    taught: Mask | None = None
+    """The items that training said anything about, if not all. The others make no query."""
+
+    @property
+    def form(self) -> str:
+        """Of its queries, which any history shows."""
+        return str(self.encoder.encode(Histories.of([[0]])).form)
+
+    def usable(self, histories: Histories) -> Histories:
+        return histories if self.taught is None else histories.where(self.taught[histories.items])
+
+    def search(self, histories: Histories, k: int, where: Filter) -> Top:
+        return self.index.search(self.encoder.encode(histories), k, where)
+
+
+def popular_channel(name: str, shares: Floats) -> Channel:
+    """An item scores its share of the users, whatever the history."""
+    return Channel(name, BlankEncoder(), ExactIndex.build(np.empty((len(shares), 0)), shares))

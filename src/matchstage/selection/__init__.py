@@ -1,0 +1,1 @@
+"""Choosing among models and settings: compare and tune."""

@@ -1,0 +1,68 @@
+"""One model's lists on the test cases, looked at from several sides."""
+
+import time
+from itertools import pairwise
+
+import numpy as np
+
+from matchstage.arrays import Floats, Ints, Mask
+from matchstage.data.interactions import Interactions
+from matchstage.evaluation import intervals, metrics
+from matchstage.evaluation.cases import Cases
+from matchstage.recommender.ranker import Ranker
+from matchstage.selection.comparison import Group
+
+DEPTHS = (10, 20, 50, 100, 200, 500, 1_000)
+DEEP_CASES, TIMED_CASES = 2_000, 200
+POPULARITIES = ("popular", "middling", "rare")
+"""Each holds a third of the training part's pairs of a user and an item."""
+
+
+def per_case(rows: Ints, cases: Cases, cutoffs: list[int]) -> dict[str, Floats]:
+    return metrics.at_cutoffs(metrics.hits_of(rows, cases.targets), cases.targets.lengths, cutoffs)
+
+
+def by_targets(rows: Ints, cases: Cases, k: int, parts: dict[str, Mask]) -> dict[str, Group]:
+    """The same lists, with only each part's targets counted. Empty parts are left out."""
+    groups = {}
+    for name, targets in parts.items():
+        if len(some := cases.only(targets)):
+            values = per_case(rows[np.unique(cases.targets.owners[targets]), :k], some, [k])
+            values = {key: values[key] for key in (f"ndcg@{k}", f"recall@{k}")}
+            groups[name] = Group(len(some), intervals.named_means(values, some.users))
+    return groups
+
+
+def length_parts(cases: Cases) -> dict[str, Mask]:
+    """Targets by the quarter of history lengths that their case is in."""
+    lengths = cases.lengths[cases.targets.owners]
+    tops = np.unique(np.quantile(cases.lengths, [0.25, 0.5, 0.75, 1], method="lower")).tolist()
+    return {
+        f"{low + 1:,} to {high:,}" if high > low + 1 else f"{high:,}": (lengths > low)
+        & (lengths <= high)
+        for low, high in pairwise([int(cases.lengths.min()) - 1, *tops])
+    }
+
+
+def popularity_parts(cases: Cases, train: Interactions) -> dict[str, Mask]:
+    counts = train.popularity()
+    order, thirds = np.argsort(-counts, kind="stable"), np.full(len(counts) + 1, -1)
+    thirds[order] = 3 * (np.cumsum(counts[order]) - counts[order]) // counts.sum()
+    third = thirds[np.minimum(cases.targets.items, len(counts))]
+    return {name: third == at for at, name in enumerate(POPULARITIES)}
+
+
+def recall_by_k(ranker: Ranker, cases: Cases, drop_seen: bool) -> dict[int, float]:
+    """The share of all of a case's targets, so that the curve never falls."""
+    cases = cases.spread(DEEP_CASES)
+    _, hits = metrics.listed(ranker, cases, DEPTHS[-1], drop_seen)
+    return {k: float(np.mean(hits[:, :k].sum(1) / cases.targets.lengths)) for k in DEPTHS}
+
+
+def latency_ms(ranker: Ranker, cases: Cases, k: int, drop_seen: bool) -> float:
+    cases, times = cases.spread(TIMED_CASES), []
+    for case in range(len(cases)):
+        history, started = cases.histories(np.array([case]), len(ranker)), time.perf_counter()
+        ranker.rank(history, k, drop_seen=drop_seen)
+        times.append(time.perf_counter() - started)
+    return 1e3 * float(np.median(times))

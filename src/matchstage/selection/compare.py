@@ -1,0 +1,172 @@
+"""Several models on one split."""
+
+import logging
+import time
+from collections.abc import Iterable
+from dataclasses import replace
+from importlib import import_module
+from typing import Any
+
+import numpy as np
+
+from matchstage import machine
+from matchstage.arrays import Floats, Ints
+from matchstage.data.reading.lists import read_names
+from matchstage.data.reading.logs import read
+from matchstage.data.vocabulary import Texts
+from matchstage.errors import InputError, whole_number
+from matchstage.evaluation import intervals, metrics
+from matchstage.evaluation.cases import Cases
+from matchstage.evaluation.holdout import Holdout
+from matchstage.evaluation.intervals import Estimate
+from matchstage.models.auto.settings import Auto, members
+from matchstage.models.base import Job, Model
+from matchstage.models.popular import Popular
+from matchstage.models.registry import model_named
+from matchstage.models.tables.settings import Cooccurrence, Repeat
+from matchstage.models.training.settings import GET_TORCH, Neural, can_train
+from matchstage.recommender.record import Seen, drops
+from matchstage.selection import breakdown
+from matchstage.selection.comparison import Comparison, Result, Sample
+from matchstage.selection.splitting import named_holdout
+
+SAMPLES, SAMPLE_ITEMS = 3, 8
+LONGEST_LIST = 1_000
+notes = logging.getLogger(__name__)
+
+
+def compare(
+    log: Any,
+    models: Iterable[str | Model] | None = None,
+    *,
+    split: str = "auto",
+    k: int = 20,
+    seen: Seen | None = None,
+    catalog: Any = None,
+    seed: int = 0,
+    threads: int | None = None,
+    device: str = "cpu",
+) -> Comparison:
+    """Fit `models` and the simple baselines on one part of the log, and test them on the rest.
+
+    By default the models are `auto` and those that it would try.
+    """
+    if isinstance(models, str | Model):
+        raise InputError(f"models takes a list. Write [{models!r}].")
+    asked = None if models is None else [_model(one) for one in models]
+    if (k := whole_number(k, "k")) > LONGEST_LIST:
+        raise InputError(f"compare takes a k of at most {LONGEST_LIST:,}, not {k:,}.")
+    log, seed = read(log), whole_number(seed, "seed", least=0)
+    holdout = named_holdout(log, split, seed)
+    train = holdout.train
+    drop_seen = drops(seen, "keep" if train.repeats else "drop")
+    if not len(cases := holdout.cases(drop_seen)):
+        raise InputError("Every target is a repeat, and seen items are dropped. Pass --seen keep.")
+    names = None if catalog is None else read_names(catalog, train.items, log.choices)
+    notes.info(f"Testing on {holdout.description}: {len(cases):,} cases.")
+
+    job = Job(train, drop_seen, seed, device, quiet=True)
+    results, figures, lists, left_out = {}, {}, {}, {}
+    with machine.threads(threads):
+        for name, model in _entrants(asked, holdout, chosen=str(split).lower() != "auto").items():
+            try:
+                results[name], figures[name], lists[name] = _test(model, job, cases, k)
+            except InputError as error:
+                if not results:
+                    raise
+                left_out[name] = str(error)
+                notes.warning(f"{name} is left out. {error}")
+            else:
+                notes.info(f"{name}: NDCG@{k} {figures[name].mean():.4f}")
+    order = sorted(results, key=lambda name: -figures[name].mean())
+    gaps = {name: figures[name] - figures[order[0]] for name in order}
+    return Comparison(
+        log=f"{log.source}: {log!r}",
+        split=holdout.description,
+        seen="drop" if drop_seen else "keep",
+        cases=len(cases),
+        k=k,
+        unknown_share=float(np.mean(cases.targets.items >= len(train.items))),
+        models={
+            name: replace(results[name], difference=gap)
+            for name, gap in intervals.named_means(gaps, cases.users).items()
+        },
+        samples=_samples(cases, {name: lists[name] for name in order}, train.items, names),
+        left_out=left_out,
+    )
+
+
+def _model(given: str | Model) -> Model:
+    model = given if isinstance(given, Model) else model_named(given)()
+    if isinstance(model, Neural) and not can_train():
+        raise InputError(f"Fitting {model.name} needs PyTorch. {GET_TORCH}")
+    return model
+
+
+def _entrants(asked: list[Model] | None, holdout: Holdout, chosen: bool) -> dict[str, Model]:
+    """By name, and by settings too where a model comes with others than its defaults."""
+    if asked is None:
+        if not can_train():
+            notes.info(f"PyTorch is not installed, so the networks are left out. {GET_TORCH}")
+        tried = [type(model)() for model in members(holdout.train, holdout.kind)]
+        asked = [*(one for one in tried if can_train() or not isinstance(one, Neural)), Auto()]
+    if can_train() and any(isinstance(model, Neural | Auto) for model in asked):
+        # Or the first network's time would include importing torch.
+        import_module("matchstage.models.training.loop")
+    entrants = {}
+    for model in (Popular(), *[Repeat()] * holdout.train.repeats, Cooccurrence(), *asked):
+        changes = [f"{key}={to}" for key, to in model.model_dump(exclude_defaults=True).items()]
+        name = " ".join([model.name, *(["paper"] if model.preset == "paper" else changes)])
+        # A split that was asked for says how the model will be used.
+        use = isinstance(model, Auto) and model.split == "auto" and chosen
+        entrants[name] = model.model_copy(update={"split": holdout.kind}) if use else model
+    return entrants
+
+
+def _test(model: Model, job: Job, cases: Cases, k: int) -> tuple[Result, Floats, Ints]:
+    """The result, each case's deciding figure, and the start of each list."""
+    if model.sequential and not job.log.ordered:
+        raise InputError("The log has no order. If its rows are in order, pass --ordered.")
+    started = time.perf_counter()
+    ranker = model.recommender(job).with_index().ranker
+    seconds, cutoffs = time.perf_counter() - started, sorted({k, metrics.CUTOFF})
+    rows, _ = metrics.listed(ranker, cases, cutoffs[-1], job.drop_seen)
+    values, repeats = breakdown.per_case(rows, cases, cutoffs), cases.repeats()
+    result = Result(
+        metrics=intervals.named_means(values, cases.users),
+        difference=Estimate(0, 0, 0),
+        fit_seconds=seconds,
+        latency_ms=breakdown.latency_ms(ranker, cases, k, job.drop_seen),
+        channels=[channel.name for channel in ranker.channels],
+        recall_by_k=breakdown.recall_by_k(ranker, cases, job.drop_seen),
+        targets=breakdown.by_targets(rows, cases, k, {"repeats": repeats, "new items": ~repeats}),
+        by_length=breakdown.by_targets(rows, cases, k, breakdown.length_parts(cases)),
+        by_popularity=breakdown.by_targets(
+            rows, cases, k, breakdown.popularity_parts(cases, job.log)
+        ),
+    )
+    return result, values[f"ndcg@{k}"], rows[:, :SAMPLE_ITEMS]
+
+
+def _samples(
+    cases: Cases, lists: dict[str, Ints], items: Texts, names: Texts | None
+) -> list[Sample]:
+    """A short history, a middling one and a long one, whatever the models made of them."""
+
+    def shown(rows: Ints) -> list[str]:
+        ids = items.take(rows)
+        return (
+            ids if names is None else [n or i for n, i in zip(names.take(rows), ids, strict=True)]
+        )
+
+    by_length = np.argsort(cases.lengths, kind="stable")
+    samples = []
+    for case in dict.fromkeys(by_length[(np.arange(SAMPLES) + 1) * len(cases) // (SAMPLES + 1)]):
+        history = cases.histories(np.array([case]), len(items)).items[-SAMPLE_ITEMS:]
+        found = {name: rows[case][rows[case] >= 0] for name, rows in lists.items()}
+        marked = {
+            name: list(zip(shown(rows), np.isin(rows, cases.targets[case]).tolist(), strict=True))
+            for name, rows in found.items()
+        }
+        samples.append(Sample(shown(history), marked))
+    return samples

@@ -1,0 +1,118 @@
+"""What a comparison found, and its verdict."""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from matchstage.evaluation.intervals import Estimate
+from matchstage.recommender.record import Seen
+
+
+class Group(NamedTuple):
+    """Some of the cases or of the targets."""
+
+    cases: int
+    metrics: dict[str, Estimate]
+
+
+class Sample(NamedTuple):
+    """One case, in items' names where there are any."""
+
+    history: list[str]
+    """Its latest items."""
+    lists: dict[str, list[tuple[str, bool]]]
+    """Each model's first items, and whether each is a target."""
+
+
+@dataclass(frozen=True)
+class Result:
+    """One model's."""
+
+    metrics: dict[str, Estimate]
+    difference: Estimate
+    """From the best model in the deciding figure, case by case."""
+    fit_seconds: float
+    latency_ms: float
+    """The median for one list."""
+    channels: list[str]
+    recall_by_k: dict[int, float]
+    targets: dict[str, Group]
+    """Repeats and new items apart."""
+    by_length: dict[str, Group]
+    by_popularity: dict[str, Group]
+
+
+@dataclass(frozen=True)
+class Comparison:
+    log: str
+    split: str
+    seen: Seen
+    cases: int
+    k: int
+    unknown_share: float
+    """Of the targets, those that the training part lacks. They are misses for every model."""
+    models: dict[str, Result]
+    """Best first."""
+    samples: list[Sample]
+    left_out: dict[str, str]
+    """The models that could not be fitted, and why."""
+
+    @property
+    def figure(self) -> str:
+        return f"ndcg@{self.k}"
+
+    @property
+    def best(self) -> str:
+        return next(iter(self.models))
+
+    @property
+    def verdict(self) -> str:
+        best, *others = self.models
+        said = f"{best} gives the best lists: NDCG@{self.k} {self._mean(best):.4f}."
+        if tied := [name for name in others if self.models[name].difference.high >= 0]:
+            fastest = min([best, *tied], key=lambda name: self.models[name].fit_seconds)
+            return (
+                f"{best} is ahead at NDCG@{self.k} {self._mean(best):.4f}, but this test cannot "
+                f"tell it from {', '.join(tied)}. Of these, {fastest} is the fastest to fit."
+            )
+        if others:
+            gap = self.models[others[0]].difference
+            said += (
+                f" It beats {others[0]}, the next, by {-gap.mean:.4f} "
+                f"({-gap.high:.4f} to {-gap.low:.4f})."
+            )
+        return said
+
+    def table(self) -> tuple[list[str], list[list[str]]]:
+        """A header and a row for each model, as text."""
+        k, parts = self.k, list(self.models[self.best].targets)
+        parts = parts if len(parts) > 1 else []
+        header = ["model", f"NDCG@{k}", "against the best", f"Recall@{k}"]
+        header += [*(f"on {part}" for part in parts), "fit", "one list"]
+        return header, [
+            [
+                name,
+                "{:.4f} ({:.3f} to {:.3f})".format(*one.metrics[self.figure]),
+                "" if name == self.best else "{:+.4f} ({:+.3f} to {:+.3f})".format(*one.difference),
+                *(
+                    f"{metrics[f'recall@{k}'].mean:.4f}"
+                    for metrics in (one.metrics, *(one.targets[part].metrics for part in parts))
+                ),
+                f"{one.fit_seconds:,.1f} s",
+                f"{one.latency_ms:.2f} ms",
+            ]
+            for name, one in self.models.items()
+        ]
+
+    def as_dict(self) -> dict[str, Any]:
+        """Without the samples, which are users' histories."""
+        said = {"verdict": self.verdict, "best": self.best, "figure": self.figure}
+        return said | {key: _plain(part) for key, part in vars(self).items() if key != "samples"}
+
+    def _mean(self, name: str) -> float:
+        return self.models[name].metrics[self.figure].mean
+
+
+def _plain(part: Any) -> Any:
+    if isinstance(part, Result | tuple):
+        part = vars(part) if isinstance(part, Result) else part._asdict()  # type: ignore[attr-defined]
+    return {key: _plain(value) for key, value in part.items()} if isinstance(part, dict) else part

@@ -1,0 +1,19 @@
+"""The split that compare and tune are asked for."""
+
+from datetime import timedelta
+from typing import cast, get_args
+
+from matchstage.data.interactions import Interactions
+from matchstage.errors import InputError
+from matchstage.evaluation.holdout import Holdout, Kind, hold_out, suited_kind
+from matchstage.models.budget import seconds
+
+
+def named_holdout(log: Interactions, split: str, seed: int) -> Holdout:
+    name, colon, length = (part.strip() for part in str(split).lower().partition(":"))
+    if name not in ("auto", *get_args(Kind)) or (colon and name != "time"):
+        raise InputError(
+            f"There is no split {split!r}. Choose auto, users, sessions, last, time or time:30d."
+        )
+    period = timedelta(seconds=seconds(length, "time:")) if colon else None
+    return hold_out(log, suited_kind(log) if name == "auto" else cast(Kind, name), seed, period)

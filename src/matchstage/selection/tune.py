@@ -1,0 +1,188 @@
+"""A search of one model's settings, on Optuna."""
+
+import hashlib
+import json
+import logging
+import os
+import time
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import optuna
+from optuna.storages.journal import JournalFileBackend, JournalStorage
+from optuna.trial import TrialState
+
+from matchstage import machine
+from matchstage.data.interactions import Interactions
+from matchstage.data.reading.logs import read
+from matchstage.errors import InputError, whole_number
+from matchstage.evaluation import metrics
+from matchstage.evaluation.holdout import Holdout
+from matchstage.models.base import LEARNING_SHARE, Job, Model
+from matchstage.models.budget import Deadline, Duration, OutOfTime
+from matchstage.models.registry import model_named
+from matchstage.models.space import Between, Space
+from matchstage.models.training.settings import Neural
+from matchstage.recommender.recommender import Recommender
+from matchstage.selection.splitting import named_holdout
+
+TRIALS = 30
+RANDOM_TRIALS = 8
+REFIT_GROWTH = 1.4
+FIGURE = f"NDCG@{metrics.CUTOFF}"
+notes = logging.getLogger(__name__)
+
+
+def tune(
+    log: Any,
+    model: str | Model,
+    *,
+    budget: Duration | None = None,
+    trials: int | None = None,
+    split: str = "auto",
+    journal: str | os.PathLike[str] | None = None,
+    seed: int = 0,
+    threads: int | None = None,
+    device: str = "cpu",
+) -> Recommender:
+    """Choose settings on a held-out part of the log, and fit the best on all of it.
+
+    The model as given is the first trial, and the settings that it was given stay. There are 30
+    `trials` unless a `budget` ends the search. Those in the `journal` file are not run again.
+    """
+    deadline = Deadline.after(budget).share(LEARNING_SHARE)
+    start = model if isinstance(model, Model) else model_named(model)()
+    most = TRIALS if trials is None and budget is None else trials
+    most = None if most is None else whole_number(most, "trials")
+    log, seed = start.prepared(read(log)), whole_number(seed, "seed", least=0)
+    space, holdout = _space(start, log), named_holdout(log, split, seed)
+    job = Job(holdout.train, not holdout.train.repeats, seed, device, quiet=True)
+    if not len(cases := holdout.cases(job.drop_seen)):
+        raise InputError(f"{log.source} leaves nothing to tune on. Choose another --split.")
+    study = _study(journal, _fingerprint(start, holdout, seed))
+    notes.info(f"Tuning {', '.join(space)} on {holdout.description}: {len(cases):,} cases.")
+    if done := _done(study):
+        notes.info(f"Going on from {len(done)} earlier trials in {journal}.")
+    with machine.threads(threads):
+        while most is None or len(_done(study)) < most:
+            if not _try(study, start, space, holdout, job, deadline):
+                break
+        best, done = study.best_trial, _done(study)
+        tuned = _changed(start, best.params)
+        flags = " ".join(f"--set {key}={value}" for key, value in _rounded(best.params).items())
+        notes.info(
+            f"Best of {len(done)} trials: {FIGURE} {best.value:.4f}, against {done[0].value:.4f} "
+            f"untuned. Fitting it on the whole log{f', with {flags}' if flags else ''}."
+        )
+        last = deadline if isinstance(tuned, Neural) else Deadline()
+        fitted = tuned.recommender(replace(job, log=log, drop_seen=not log.repeats, deadline=last))
+        figure = f"ndcg@{metrics.CUTOFF}"
+        figures = {figure: best.value, f"untuned {figure}": done[0].value, "trials": len(done)}
+        record = replace(fitted.record, validation=figures | {"cases": len(cases)})  # type: ignore[arg-type]
+        return replace(fitted, record=record).with_index()
+
+
+def _space(model: Model, log: Interactions) -> Space:
+    space = model.space | (model.ordered_space if log.sequential else {})
+    space |= model.timed_space if log.histories.times is not None else {}
+    space = {key: span for key, span in space.items() if key not in model.model_fields_set}
+    if not space:
+        raise InputError(
+            f"{model.name} has nothing to tune on this log. Use `fit`, or name another --model."
+        )
+    return space
+
+
+def _fingerprint(model: Model, holdout: Holdout, seed: int) -> str:
+    """Trials count only for the same data, split, fixed settings and seed."""
+    fixed = sorted(model.model_fields_set)
+    digest = hashlib.sha256(json.dumps([model.name, model.model_dump_json(), fixed, seed]).encode())
+    cases = holdout.kept
+    for events in (holdout.train.histories, cases.events, cases.targets):
+        for array in (events.offsets, events.items, events.times, cases.starts):
+            digest.update(b"" if array is None else np.ascontiguousarray(array).data)
+    return digest.hexdigest()
+
+
+def _study(journal: str | os.PathLike[str] | None, name: str) -> optuna.Study:
+    optuna.logging.set_verbosity(optuna.logging.ERROR)
+    try:
+        if journal is not None and Path(journal).exists():
+            # A killed run may leave half a line, which the next record would be joined to.
+            whole = Path(journal).read_bytes().rpartition(b"\n")
+            if whole[1] and whole[2] and "op_code" in json.loads(whole[0].partition(b"\n")[0]):
+                os.truncate(journal, len(whole[0]) + 1)
+            elif whole[2]:
+                raise ValueError("it is not a journal")
+        return optuna.create_study(
+            storage=None if journal is None else JournalStorage(JournalFileBackend(str(journal))),
+            study_name=name,
+            direction="maximize",
+            pruner=optuna.pruners.MedianPruner(n_startup_trials=4, n_warmup_steps=2),
+            load_if_exists=True,
+        )
+    except (ValueError, LookupError, TypeError, AssertionError) as error:
+        raise InputError(f"Cannot read the trials in {journal}. Move it away.") from error
+
+
+def _done(study: optuna.Study) -> list[optuna.trial.FrozenTrial]:
+    return study.get_trials(deepcopy=False, states=(TrialState.COMPLETE, TrialState.PRUNED))
+
+
+def _try(
+    study: optuna.Study, start: Model, space: Space, holdout: Holdout, job: Job, end: Deadline
+) -> bool:
+    """Run one trial, and say whether there was time for it."""
+    done, deadline = _done(study), end.share(1 / (1 + REFIT_GROWTH))
+    if done:
+        seconds = study.best_trial.user_attrs["seconds"]
+        deadline = end.earlier(REFIT_GROWTH * seconds)
+        if deadline.left < seconds:
+            return False
+    # Seeded by its number, so that a resumed search tries what an unbroken one would.
+    seed = (job.seed + len(done)) % 2**32
+    study.sampler = optuna.samplers.TPESampler(seed=seed, n_startup_trials=RANDOM_TRIALS)
+    trial, started = study.ask(), time.monotonic()
+    changes = {key: _suggest(trial, key, span) for key, span in space.items()} if done else {}
+
+    def watch(cycle: int, figure: float) -> None:
+        trial.report(figure, cycle)
+        if trial.should_prune():
+            raise optuna.TrialPruned(f"it was behind at cycle {cycle}")
+
+    label = " ".join(f"{key}={value}" for key, value in _rounded(changes).items()) or "as given"
+    try:
+        fitted = _changed(start, changes).learn(replace(job, deadline=deadline, watch=watch))
+    except (optuna.TrialPruned, InputError) as error:
+        if not done:
+            raise
+        if isinstance(error, OutOfTime):
+            return False
+        study.tell(trial, state=TrialState.PRUNED)
+        notes.info(f"Trial {len(done) + 1}: given up, as {error} ({label})")
+        return True
+    cases = holdout.cases(job.drop_seen)
+    figure = float(metrics.ndcg(fitted.ranker(job.log), cases, job.drop_seen).mean())
+    trial.set_user_attr("seconds", time.monotonic() - started)
+    study.tell(trial, figure)
+    notes.info(f"Trial {len(done) + 1}: {FIGURE} {figure:.4f} ({label})")
+    return True
+
+
+def _suggest(trial: optuna.Trial, key: str, span: Between | tuple[Any, ...]) -> Any:
+    if not isinstance(span, Between):
+        return trial.suggest_categorical(key, span)
+    if isinstance(span.low, int) and isinstance(span.high, int):
+        return trial.suggest_int(key, span.low, span.high, log=span.low > 0)
+    return trial.suggest_float(key, *span, log=span.low > 0)
+
+
+def _rounded(changes: dict[str, Any]) -> dict[str, Any]:
+    """What is printed is what is fitted."""
+    return {key: float(f"{v:.3g}") if isinstance(v, float) else v for key, v in changes.items()}
+
+
+def _changed(model: Model, changes: dict[str, Any]) -> Model:
+    return type(model)(**model.model_dump() | _rounded(changes))

@@ -16,6 +16,9 @@ test: .venv/dev.installed
 bench: .venv/bench.installed
 	$(BIN)/python -m benchmarks.recvae $(DATA)
 	$(BIN)/python -m benchmarks.sessions $(DATA) results
+	$(BIN)/python -m benchmarks.tables $(DATA)
+	$(BIN)/python -m benchmarks.auto $(DATA)
+	$(BIN)/python -m benchmarks.indexes $(DATA) results
 
 .venv/%.installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv

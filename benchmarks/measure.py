@@ -1,12 +1,19 @@
 """Timing calls and commands."""
 
+import argparse
 import os
 import statistics
 import subprocess
 import sys
+import tempfile
 import time
 from collections.abc import Callable
+from pathlib import Path
 from typing import NamedTuple
+
+from threadpoolctl import threadpool_info
+
+from matchstage.machine import thread_count
 
 
 class Finished(NamedTuple):
@@ -38,6 +45,20 @@ def matchstage(*arguments: object, **environment: str) -> Finished:
         raise RuntimeError(f"{' '.join(command)} failed.")
     unit = 1 if sys.platform == "darwin" else 1024
     return Finished(time.perf_counter() - started, usage.ru_maxrss * unit / 2**30, output)
+
+
+def run_parts(description: str, *runs: Callable[[Path, Path], None]) -> None:
+    """A benchmark's command line. Each part takes the data's folder and a scratch one."""
+    parts = {part.__name__: part for part in runs}
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("data", type=Path, help="holds the data sets: see docs/benchmarks.md")
+    parser.add_argument("parts", nargs="*", help=f"any of {', '.join(parts)}; default: all")
+    arguments = parser.parse_args()
+    kernels = {pool["architecture"] for pool in threadpool_info() if "architecture" in pool}
+    print(f"{thread_count()} threads for everyone. OpenBLAS kernels: {', '.join(kernels)}.")
+    for name in arguments.parts or parts:
+        with tempfile.TemporaryDirectory() as scratch:
+            parts[name](arguments.data, Path(scratch))
 
 
 def report(what: str, ours: float, **others: float) -> None:

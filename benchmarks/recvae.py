@@ -3,20 +3,17 @@
 python -m benchmarks.recvae DATA [accuracy] [cycle] [fit] [batch] [million]
 """
 
-import argparse
 import json
 import statistics
-import tempfile
 from functools import partial
-from pathlib import Path
 
 import numpy as np
 from scipy import sparse
-from threadpoolctl import threadpool_info, threadpool_limits
+from threadpoolctl import threadpool_limits
 
 import matchstage as ms
 from benchmarks.generated import generate_log
-from benchmarks.measure import matchstage, report, seconds
+from benchmarks.measure import matchstage, report, run_parts, seconds
 from benchmarks.plain import PlainRecVAE
 from matchstage.machine import thread_count
 from matchstage.models.training.hardware import Hardware
@@ -110,7 +107,10 @@ def cycle(data, scratch):
 
 def fit(data, scratch):
     train = data / "ml-1m" / "train.csv.gz"
-    log, command = ms.read(train), partial(matchstage, "fit", train, "-o", scratch / "m")
+    log, command = (
+        ms.read(train),
+        partial(matchstage, "fit", train, "--model", "recvae", "-o", scratch / "m"),
+    )
     peers = {
         "plain_baseline,_50_cycles": plain_cycles(log, 50),
         "Cornac,_one_cycle_×_50": 50 * cornac_cycle(log),
@@ -159,7 +159,7 @@ def batch(data, scratch):
 
 def million(data, scratch):
     generate_log(users=500_000, items=1_000_000, per_user=40).write_csv(scratch / "million.csv")
-    run = matchstage("fit", scratch / "million.csv", "-o", scratch / "m")
+    run = matchstage("fit", scratch / "million.csv", "--model", "recvae", "-o", scratch / "m")
     figures = ms.load(scratch / "m").record.validation
     print(
         f"A default fit of a million items and 20 million events: {run.seconds:.0f} s, "
@@ -168,18 +168,5 @@ def million(data, scratch):
     print(f"    validation: {figures}", flush=True)
 
 
-def main():
-    parts = {part.__name__: part for part in (accuracy, cycle, fit, batch, million)}
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("data", type=Path, help="holds ml-1m and gowalla: see docs/benchmarks.md")
-    parser.add_argument("parts", nargs="*", help=f"any of {', '.join(parts)}; default: all")
-    arguments = parser.parse_args()
-    kernels = {pool["architecture"] for pool in threadpool_info() if "architecture" in pool}
-    print(f"{thread_count()} threads for everyone. OpenBLAS kernels: {', '.join(kernels)}.")
-    for name in arguments.parts or parts:
-        with tempfile.TemporaryDirectory() as scratch:
-            parts[name](arguments.data, Path(scratch))
-
-
 if __name__ == "__main__":
-    main()
+    run_parts(__doc__, accuracy, cycle, fit, batch, million)

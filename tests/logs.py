@@ -1,6 +1,13 @@
-"""Small logs written as dicts, and read back as dicts."""
+"""Small logs for tests, written as dicts or generated."""
+
+from datetime import datetime, timedelta
+
+import numpy as np
+import polars as pl
 
 import matchstage as ms
+
+START = datetime(2026, 1, 1)
 
 
 def log_of(histories, **choices):
@@ -17,3 +24,14 @@ def histories_of(log):
 
 def pairs_of(log):
     return {(user, item) for user, items in histories_of(log).items() for item in items}
+
+
+def repeat_shop(customers=400, seed=0):
+    """Weekly baskets for 40 weeks: a customer's own staples, and new things from one aisle."""
+    rng, rows = np.random.default_rng(seed), []
+    for user in range(customers):
+        staples, aisle = rng.integers(300, size=5), rng.integers(10)
+        for week in np.flatnonzero(rng.random(40) < 0.25).tolist():
+            basket = {*rng.choice(staples, 2), *(30 * aisle + rng.integers(30, size=2))}
+            rows += [(f"u{user}", f"i{item}", START + timedelta(weeks=week)) for item in basket]
+    return pl.DataFrame(rows, ["user", "item", "time"], orient="row")

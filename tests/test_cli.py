@@ -51,12 +51,14 @@ def on_a_terminal(*arguments):
     [
         ("fit missing.csv -o shop.model", "Cannot read missing.csv"),
         ("fit orders.csv -o shop.model --item-col sku", "no item column called sku"),
-        ("fit one-user.csv -o shop.model", "--model popular"),
+        ("fit one-user.csv -o shop.model --model recvae", "--model popular"),
+        ("fit orders.csv -o shop.model --preset paper", "Name a --model"),
+        ("fit orders.csv -o shop.model --model ease --index ann", "auto, or exact"),
         ("fit orders.csv -o shop.model --model vae", "recvae"),
-        ("fit orders.csv -o shop.model --set gama=1", "no setting gama"),
+        ("fit orders.csv -o shop.model --model recvae --set gama=1", "no setting gama"),
         ("fit orders.csv -o shop.model --set gamma", "KEY=VALUE"),
-        ("fit orders.csv -o shop.model --set learning_rate=1e6", "diverged"),
-        ("fit orders.csv -o shop.model --set hidden=10000000", "GiB of memory"),
+        ("fit orders.csv -o shop.model --model recvae --set learning_rate=1e6", "diverged"),
+        ("fit orders.csv -o shop.model --model recvae --set hidden=10000000", "GiB of memory"),
         ("fit orders.csv -o shop.model --device cuda:99", "--device cpu"),
         ("fit orders.csv -o shop.model --valid-targets orders.csv", "together"),
         ("fit orders.csv -o shop.model --catalog one-user.csv", "a column called name"),
@@ -95,7 +97,17 @@ def test_fit_takes_a_preset_and_settings(cli, tmp_path):
     ]
     options = [part for change in changes for part in ("--set", change)]
     outcome = cli(
-        "fit", "orders.csv", "-o", tmp_path / "m", "--preset", "paper", "--seed", 3, *options
+        "fit",
+        "orders.csv",
+        "-o",
+        tmp_path / "m",
+        "--preset",
+        "paper",
+        "--seed",
+        3,
+        *options,
+        "--model",
+        "recvae",
     )
     assert (outcome.code, outcome.out) == (0, "")
     assert "user = customer, item = product, time = date" in outcome.err
@@ -212,7 +224,9 @@ def test_the_demo_shows_recvae_ahead(cli):
 
 
 def test_a_terminal_gets_a_bar_and_a_table_with_names_as_text(tmp_path):
-    shown = on_a_terminal("fit", "orders.csv", "-o", str(tmp_path / "m"), "--set", "cycles=2")
+    shown = on_a_terminal(
+        "fit", "orders.csv", "-o", str(tmp_path / "m"), "--model", "recvae", "--set", "cycles=2"
+    )
     assert "━" in shown
     assert ", best 0." in shown
     shown = on_a_terminal("recommend", "shop.model", "--items", "K001")

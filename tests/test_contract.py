@@ -25,7 +25,12 @@ picks = st.lists(st.integers(0, 10**6), max_size=30)
 every_model = pytest.mark.parametrize("model", MODELS.values(), ids=MODELS)
 
 
+BY_VECTORS = [name for name, model in MODELS.items() if model.form != "trigger" and name != "auto"]
+
+
 def quick(model):
+    if model is ms.Auto:
+        return model(networks=False)
     return model(cycles=2) if issubclass(model, Neural) else model()
 
 
@@ -62,8 +67,8 @@ def saved(recommender, tmp_path_factory):
 
 
 def with_index(recommender, index):
-    channel = replace(recommender.ranker.channel, index=index)
-    return replace(recommender, ranker=replace(recommender.ranker, channel=channel))
+    channel = replace(recommender.ranker.channels[0], index=index)
+    return replace(recommender, ranker=replace(recommender.ranker, channels=[channel]))
 
 
 def ids(recommender, numbers):
@@ -103,7 +108,9 @@ class TestListsAreFullAndReal:
         assert table.height == 5 * len(keeping.items)
         assert (table["user"] != table["item"]).all()
 
-    def test_the_fallback_fills_below_the_model(self, fitted):
+    @pytest.mark.parametrize("name", BY_VECTORS)
+    def test_the_fallback_fills_below_the_model(self, fit, name):
+        fitted = fit(name)
         index = fitted.ranker.channels[0].index
         three = np.where(np.arange(len(index)) < 3, index.bias - 1e9, -np.inf)
         short = with_index(fitted, ExactIndex.build(index.vectors, three))
@@ -125,16 +132,17 @@ class TestTheSameRequestGivesTheSameList:
         assert_same_list(again.items, again.scores, hits)
 
     def test_alone_and_in_a_batch(self, recommender, split):
-        table = recommender.recommend_many(split.histories, k=10)
-        for user, history in histories_of(split.histories).items():
+        histories = histories_of(split.histories)
+        table = recommender.recommend_many(log_of(histories, ordered=True), k=10)
+        for user, history in histories.items():
             rows = table.filter(user=user)
             assert_same_list(rows["item"], rows["score"], recommender.recommend(history, k=10))
 
     def test_a_user_is_a_stored_history(self, recommender, split):
         table = recommender.recommend_many(k=10)
-        for user, history in list(histories_of(split.train).items())[:20]:
-            hits, rows = recommender.recommend(history, k=10), table.filter(user=user)
-            assert recommender.recommend(user=user, k=10).items == hits.items
+        assert table.equals(recommender.recommend_many(split.train, k=10))
+        for user in split.train.users.tolist()[:20]:
+            hits, rows = recommender.recommend(user=user, k=10), table.filter(user=user)
             assert_same_list(rows["item"], rows["score"], hits)
 
     def test_in_python_and_on_the_command_line(self, recommender, saved, cli):
@@ -168,10 +176,10 @@ class TestUnknownsAreReported:
     def test_a_batch_marks_only_the_users_it_cannot_serve(self, recommender):
         stored_user = recommender.users.tolist()[0]
         table = recommender.recommend_many(
-            log_of({stored_user: ["new"], "b": ids(recommender, [1])}), k=3
+            log_of({stored_user: ["new"], "b": recommender.recommend(k=3).items}), k=3, seen="keep"
         )
         assert table.filter(user=stored_user)["channel"].to_list() == ["fallback"] * 3
-        assert table.filter(user="b")["channel"].to_list() == [recommender.record.model] * 3
+        assert set(table.filter(user="b")["channel"]) <= set(recommender.ranker.sources[:-1])
 
 
 class TestSeenItems:
@@ -227,7 +235,9 @@ class TestEvaluationIsHonest:
             ms.evaluate(model, split.histories, split.targets, k=20).metrics["ndcg@20"].mean
             for model in (fitted, ms.Popular().fit(split.train))
         )
-        assert ours == popular if fitted.record.model == "popular" else ours > 1.5 * popular
+        # Nobody in this shop buys anything twice.
+        same = fitted.record.model in ("popular", "repeat")
+        assert ours == popular if same else ours > 1.5 * popular
 
     def test_an_unknown_target_is_a_miss(self, recommender):
         history = ids(recommender, [1, 2])
@@ -237,11 +247,13 @@ class TestEvaluationIsHonest:
         )
         assert result.metrics["recall@1000000"].mean == 0.5
 
-    def test_a_constant_scorer_lands_at_chance(self, recommender, split):
+    @pytest.mark.parametrize(("name", "kind"), [pair for pair in PAIRS if pair[0] in BY_VECTORS])
+    def test_a_constant_scorer_lands_at_chance(self, fit, name, kind, split):
+        recommender = fit(name)
         index = recommender.ranker.channels[0].index
         vectors = recommender.ranker.channels[0].encoder.encode(split.train.histories).linear
         zeros = ExactIndex.build(np.zeros((len(index), vectors.shape[1])), np.zeros(len(index)))
-        flat = with_index(recommender, zeros).with_index(index.kind)
+        flat = with_index(recommender, zeros).with_index(kind)
         result = ms.evaluate(flat, split.histories, split.targets, k=200)
         assert result.metrics["recall@200"].mean == pytest.approx(200 / len(index), abs=0.06)
 
@@ -307,5 +319,5 @@ class TestMemory:
         except ms.InputError as error:
             assert "GiB of memory" in str(error)  # noqa: PT017
         else:
-            index = fitted.ranker.channels[0].index
-            assert sum(array.nbytes for array in vars(index).values()) < 2**25
+            parts = [part for one in fitted.ranker.channels for part in vars(one.index).values()]
+            assert sum(getattr(part, "nbytes", 0) for part in parts) < 2**26

@@ -6,6 +6,8 @@ from pathlib import Path
 
 import pytest
 
+import matchstage as ms
+
 DATA = Path(os.environ.get("MATCHSTAGE_DATA", Path(__file__).parents[2] / "shared" / "data"))
 pytestmark = pytest.mark.skipif(not DATA.is_dir(), reason="MATCHSTAGE_DATA names no folder")
 
@@ -33,7 +35,7 @@ def test_popular_items_score_what_an_independent_evaluator_found(cli, tmp_path):
     [("ml-1m", "paper", 0.410), ("ml-1m", "default", 0.415), ("gowalla", "default", 0.205)],
 )
 def test_recvae_ndcg(cli, tmp_path, name, preset, least):
-    assert figures(cli, tmp_path, name, "--preset", preset)[-1] >= least
+    assert figures(cli, tmp_path, name, "--model", "recvae", "--preset", preset)[-1] >= least
 
 
 @pytest.mark.parametrize(
@@ -48,6 +50,21 @@ def test_session_models_on_yoochoose(cli, tmp_path, model, least):
     assert result["cases"] == 55_898
     assert result["metrics"]["recall@20"]["mean"] >= least[0]
     assert result["metrics"]["mrr@20"]["mean"] >= least[1]
+
+
+def test_sparse_ease_is_within_two_percent_of_the_exact_one_on_gowalla(cli, tmp_path):
+    assert figures(cli, tmp_path, "gowalla", "--model", "ease")[-1] >= 0.98 * 0.251
+
+
+def test_auto_on_ml_1m(cli, tmp_path):
+    assert figures(cli, tmp_path, "ml-1m")[-1] >= 0.430
+
+
+def test_auto_on_a_shop_under_both_rules():
+    train, targets = (DATA / "online-retail" / f"{n}.csv.gz" for n in ("train", "test_targets"))
+    model = ms.Auto().fit(train)
+    for seen, least in (("keep", 0.365), ("drop", 0.140)):
+        assert ms.evaluate(model, train, targets, k=20, seen=seen).metrics["ndcg@20"].mean >= least
 
 
 def test_a_shop_export_needs_no_flags(cli):

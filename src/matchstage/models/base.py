@@ -20,6 +20,7 @@ from matchstage.models.budget import Deadline, Duration
 from matchstage.models.space import Space
 from matchstage.recommender.blend import Blend
 from matchstage.recommender.channel import FALLBACK, Channel, popular_channel
+from matchstage.recommender.indexing import has_vectors
 from matchstage.recommender.ranker import Ranker
 from matchstage.recommender.recommender import Recommender
 from matchstage.recommender.record import Record, Seen
@@ -150,7 +151,11 @@ class Model(BaseModel):
             cases = held_out_cases(log.items, histories, targets, drop_seen=False)
         with machine.threads(threads):
             job = Job(log, seen == "drop", seed, device, cases, deadline)
-            return self.recommender(job).with_index(index, recall)
+            exact = self.recommender(job)
+            if exact.record.channels and not any(map(has_vectors, exact.ranker.channels)):
+                notes.info("Index: none is needed, since no network was chosen.")
+                return exact
+            return exact.with_index(index, recall)
 
     def prepared(self, log: Interactions) -> Interactions:
         """A sequential model takes a log's rows as its order, if nothing else gives one."""

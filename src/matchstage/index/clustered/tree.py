@@ -18,7 +18,7 @@ from matchstage.kernels import kernel
 from matchstage.machine import available_memory, in_parallel, require_memory
 from matchstage.storage import large
 
-GROUPS_PER_ROOT_ITEM = 0.25
+GROUPS_PER_ROOT_ITEM = 0.18
 """There are this many times √items groups."""
 ITEMS_A_CELL = 100
 MOST_CELLS_A_GROUP = 1_024

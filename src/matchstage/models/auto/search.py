@@ -49,6 +49,11 @@ def search(settings: Auto, job: Job) -> Fitted:
         job.note(f"PyTorch is not installed, so only the table models are tried. {GET_TORCH}")
     if not (settings.networks and can_train()):
         models = [model for model in models if not isinstance(model, Neural)]
+    elif job.device != "cpu":
+        from matchstage.models.training.hardware import Hardware
+
+        # A mistyped device is the caller's to fix, and no reason to leave a network out.
+        Hardware.choose(job.device, "auto")
     if holdout is None:
         return _unvalidated(models, job)
     job.note(f"{_shape(log)} Choosing on {holdout.description}: {len(holdout.kept):,} cases.")

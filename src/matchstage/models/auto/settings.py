@@ -3,6 +3,7 @@
 from typing import ClassVar, Literal
 
 from matchstage.data.interactions import Interactions
+from matchstage.errors import InputError
 from matchstage.evaluation.holdout import Kind
 from matchstage.models.autoencoders.settings import RecVAE
 from matchstage.models.base import Fitted, Job, Model
@@ -27,6 +28,8 @@ class Auto(Model):
     def learn(self, job: Job) -> Fitted:
         from matchstage.models.auto.search import search
 
+        if self.preset == "paper":
+            raise InputError("auto has no published settings. Name a --model for that preset.")
         return search(self, job)
 
 

@@ -1,5 +1,6 @@
 """The three table models: repeat, co-occurrence and EASE."""
 
+import logging
 from abc import abstractmethod
 from dataclasses import replace
 from typing import Annotated, ClassVar, Literal
@@ -24,7 +25,6 @@ Entries = Annotated[int, Field(ge=1, le=100_000)]
 HALF_LIVES_A_LOG = 4
 SEQUENCE_STEP = 0.6
 REPEAT_STEP = 0.8
-POPULARITY_POWER = 0.1
 
 
 class Table(Model):
@@ -77,13 +77,15 @@ class Repeat(Table):
     space: ClassVar[Space] = {"popularity": Between(0.0, 0.6)}
     ordered_space: ClassVar[Space] = {"step": Between(0.3, 1.0)}
 
-    popularity: Power = POPULARITY_POWER
+    popularity: Power = 0.1
     """An item's score is multiplied by its popularity to this power."""
     step: Step | None = None
     """An event weighs this much of the next. None is 0.8 on sequences with no times, and else 1."""
     trend: Power = 0.25
 
     def table(self, job: Job, half_life: float | None, rise: Floats) -> TableIndex:
+        if job.drop_seen:
+            job.note("With seen items dropped, repeat has nothing to give.", logging.WARNING)
         counts = job.log.popularity()
         values = rise * (counts / counts.mean()) ** self.popularity
         return TableIndex.diagonal(values.astype(np.float32))

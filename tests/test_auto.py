@@ -1,0 +1,215 @@
+"""Blending, and what `auto` chooses."""
+
+import json
+from dataclasses import replace
+from datetime import timedelta
+
+import numpy as np
+import polars as pl
+import pytest
+import torch
+
+import matchstage as ms
+from matchstage.evaluation.holdout import hold_out, suited_kind
+from matchstage.models import budget
+from matchstage.models.auto import combiner, search
+from matchstage.models.auto.examples import Examples, traits
+from matchstage.models.base import Job
+from matchstage.models.training.loop import Run
+from tests.logs import START, histories_of, log_of, repeat_shop
+
+TABLES = ms.Auto(networks=False)
+
+
+@pytest.fixture(scope="module")
+def weeks():
+    return ms.splits.by_time(repeat_shop(), timedelta(weeks=4))
+
+
+@pytest.fixture(scope="module")
+def blend(weeks):
+    return TABLES.fit(weeks.train)
+
+
+def ndcg(model, split, seen):
+    found = ms.evaluate(model, split.histories, split.targets, k=20, seen=seen)
+    return found.metrics["ndcg@20"].mean
+
+
+def test_one_file_matches_the_best_single_model_under_both_rules(blend, weeks):
+    singles = [model().fit(weeks.train) for model in (ms.Repeat, ms.EASE, ms.Cooccurrence)]
+    assert ndcg(blend, weeks, "keep") > 1.02 * max(ndcg(one, weeks, "keep") for one in singles)
+    assert ndcg(blend, weeks, "drop") > 0.95 * max(ndcg(one, weeks, "drop") for one in singles)
+
+
+def test_a_candidate_knows_its_channels(blend):
+    hits, names = blend.recommend(user="u1", k=100), list(blend.record.channels)
+    assert names == blend.ranker.sources[:-1]
+    for name, channel in zip(names, blend.ranker.channels, strict=True):
+        alone = replace(blend, ranker=replace(blend.ranker, channels=[channel], blend=None))
+        own = alone.recommend(user="u1", k=100)
+        given = {item for item, by in zip(own.items, own.channels, strict=True) if by == name}
+        assert [name in by for by in hits.found_by] == [item in given for item in hits.items]
+    assert all(main in by for main, by in zip(hits.channels, hits.found_by, strict=True))
+
+
+def test_a_filter_changes_no_score(blend):
+    whole = blend.recommend(user="u1", k=50)
+    rest = blend.recommend(user="u1", only=whole.items[5::5])
+    assert rest.items == whole.items[5::5]
+    assert rest.scores == pytest.approx(whole.scores[5::5], abs=1e-4)
+
+
+def test_similar_items_are_from_the_same_aisle(blend):
+    aisles = [
+        int(near[1:]) // 30
+        for item in range(0, 300, 30)
+        for near in blend.similar(f"i{item}", 5).items
+    ]
+    assert np.mean(aisles == np.repeat(range(10), 5)) > 0.9
+
+
+def test_features_do_not_depend_on_a_tables_scale(weeks):
+    holdout = hold_out(weeks.train, "time", 0)
+    (channel,) = ms.EASE().learn(Job(holdout.train, False)).channels
+    larger = replace(channel, index=replace(channel.index, values=4 * channel.index.values))
+    a, b = (
+        Examples.of([one], traits(holdout.train), False, holdout.kept, False).candidates
+        for one in (channel, larger)
+    )
+    np.testing.assert_allclose(a.features, b.features, atol=1e-5)
+
+
+def test_the_combiners_gradient_is_autograds():
+    rng = np.random.default_rng(0)
+    flat, weights = combiner._start(4, 3, rng)
+    flat[:] = rng.normal(size=len(flat)) / 3
+    features, context, shifts = (rng.normal(size=shape) for shape in ((7, 4), (2, 3), 7))
+    wanted = np.array([0, 1, 0, 0.5, 0, 0.5, 0])
+    found = combiner.gradient(
+        weights, combiner.Batch(np.array([0, 3, 7]), features, context, shifts, wanted)
+    )
+
+    w = {
+        name: torch.tensor(part, dtype=float, requires_grad=True)
+        for name, part in vars(weights).items()
+    }
+    x, c = torch.tensor(features), torch.tensor(context).repeat_interleave(torch.tensor([3, 4]), 0)
+    hidden = (x @ w["first"] + c @ w["of_context"] + w["first_bias"]).relu()
+    scores = (hidden @ w["second"] + w["second_bias"]).relu() @ w["last"] + x @ w["direct"]
+    logs = torch.cat(
+        [part.log_softmax(0) for part in (scores + torch.tensor(shifts)).split([3, 4])]
+    )
+    (-logs @ torch.tensor(wanted)).backward()
+    for name, part in vars(found).items():
+        np.testing.assert_allclose(part, w[name].grad, atol=1e-6)
+
+
+def test_a_channel_that_adds_nothing_is_dropped(log, monkeypatch, caplog):
+    monkeypatch.setattr(search, "members", lambda *_: [ms.Popular(), ms.EASE(), ms.Repeat()])
+    caplog.set_level("INFO")
+    assert "repeat" not in ms.Auto().fit(log_of(histories_of(log))).record.channels
+    assert "repeat, which added nothing" in caplog.text
+
+
+def test_the_split_follows_the_log(log):
+    lives, visits = histories_of(log), log.table().with_row_index("row")
+    visits = visits.select("item", user=pl.col("row") // 4, time=10**9 + pl.col("row"))
+    once = log.table().with_columns(time=pl.col("user").cast(int) * 10**5)
+    logs = log, log_of(lives), log_of(lives, ordered=True), ms.read(visits), ms.read(once)
+    assert list(map(suited_kind, logs)) == ["time", "users", "sessions", "sessions", "users"]
+
+
+def test_without_torch_it_says_so(weeks, monkeypatch, caplog):
+    monkeypatch.setattr(search, "can_train", lambda: False)
+    caplog.set_level("INFO")
+    model = ms.Auto().fit(weeks.train, index="ann")
+    assert "PyTorch is not installed" in caplog.text
+    assert not any("recvae" in key for key in model.record.validation)
+
+
+def test_a_given_validation_part_is_used(split):
+    model = TABLES.fit(split.train, validation=(split.histories, split.targets))
+    assert model.record.validation["cases"] == len(split.targets.users)
+
+
+def test_a_blend_exports_each_channel(blend, tmp_path):
+    blend.export(tmp_path)
+    channels = json.loads((tmp_path / "export.json").read_text())["channels"]
+    assert set(channels) == set(blend.record.channels)
+    files = [name for channel in channels.values() for name in channel["files"]]
+    assert len(set(files)) == len(files)
+    assert "triggers.csv" in files
+    assert all((tmp_path / name).exists() for name in files)
+
+
+class TestBudget:
+    @pytest.mark.parametrize(
+        ("given", "seconds"),
+        [("90s", 90), (" 1H 30m", 5_400), ("1.5 min", 90), (7, 7), (timedelta(days=1), 86_400)],
+    )
+    def test_spellings(self, given, seconds):
+        assert budget.seconds(given, "budget") == seconds
+
+    @pytest.mark.parametrize("given", ["10", "", "0s", "-1m", "1 month", True, float("nan")])
+    def test_anything_else_is_refused(self, given):
+        with pytest.raises(ms.InputError, match="such as 90s"):
+            budget.seconds(given, "budget")
+
+    def test_with_no_time_auto_still_gives_a_model(self, log):
+        assert list(ms.Auto().fit(log, budget=1e-6).record.channels) == ["popular"]
+
+    def test_a_network_stops_by_the_deadline(self, log, monkeypatch):
+        """On a clock that each cycle moves on by ten seconds."""
+        clock, cycle = [0.0], Run.cycle
+        monkeypatch.setattr(budget.time, "monotonic", lambda: clock[0])
+
+        def slow(run, *arguments):
+            cycle(run, *arguments)
+            clock[0], run.cycle_seconds = clock[0] + 10, 10
+
+        monkeypatch.setattr(Run, "cycle", slow)
+        ms.RecVAE(patience=None).fit(log, budget=100)
+        assert 70 <= clock[0] <= 100
+
+
+class TestTheFutureStaysHidden:
+    """In the last weeks alone, everyone buys the same ten items, which were rare until then."""
+
+    PLANTED = tuple(f"late{n}" for n in range(10))
+
+    @pytest.fixture(scope="class")
+    def planted(self):
+        past = repeat_shop(customers=200)
+        rows = [(f"u{n}", item, START) for n, item in enumerate(self.PLANTED)]
+        late = START + timedelta(weeks=50)
+        rows += [(f"u{n}", item, late) for n in range(10, 70) for item in self.PLANTED]
+        return pl.concat([past, pl.DataFrame(rows, past.schema, orient="row")])
+
+    def test_from_compare(self, planted):
+        found = ms.compare(planted, ["ease", TABLES], split="time:30d")
+        assert all(one.metrics["recall@20"].mean < 0.05 for one in found.models.values())
+
+    def test_from_tune_until_its_last_fit(self, planted):
+        model = ms.tune(planted, "popular", split="time:30d", trials=4)
+        assert model.record.validation["ndcg@100"] < 0.05
+        assert set(model.recommend(k=10).items) == set(self.PLANTED)
+
+    def test_from_autos_channels_and_their_traits(self, planted, monkeypatch):
+        seen = []
+        monkeypatch.setattr(search, "traits", lambda log: seen.append(log) or traits(log))
+        model = TABLES.fit(planted)
+        late = seen[0].items.rows(list(self.PLANTED))
+        assert seen[0].popularity()[late].tolist() == [1] * 10
+        alone = [figure for name, figure in model.record.validation.items() if " " in name]
+        assert len(alone) == 4
+        assert max(alone) < 0.4
+
+    def test_whatever_it_holds_the_lists_are_the_same(self, planted):
+        """No step reads it: another future changes nothing that the models say."""
+        late = pl.col("time") > START + timedelta(weeks=45)
+        other = planted.with_columns(item=pl.when(late).then(pl.lit("i7")).otherwise("item"))
+        a, b = (ms.compare(log, [TABLES], split="time:30d").samples for log in (planted, other))
+        for one, two in zip(a, b, strict=True):
+            for name, items in one.lists.items():
+                assert [item for item, _ in items] == [item for item, _ in two.lists[name]]

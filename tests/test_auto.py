@@ -120,6 +120,11 @@ def test_the_split_follows_the_log(log):
     assert list(map(suited_kind, logs)) == ["time", "users", "sessions", "sessions", "users"]
 
 
+def test_times_make_sequences_only_if_one_item_leads_to_the_next(log):
+    in_order = log.table().with_columns(time=pl.col("item").rank("dense") + 10**9)
+    assert (log.sequential, ms.read(in_order).sequential) == (False, True)
+
+
 def test_without_torch_it_says_so(weeks, monkeypatch, caplog):
     monkeypatch.setattr(search, "can_train", lambda: False)
     caplog.set_level("INFO")
@@ -178,7 +183,7 @@ class TestTheFutureStaysHidden:
 
     PLANTED = tuple(f"late{n}" for n in range(10))
 
-    @pytest.fixture(scope="class")
+    @pytest.fixture
     def planted(self):
         past = repeat_shop(customers=200)
         rows = [(f"u{n}", item, START) for n, item in enumerate(self.PLANTED)]

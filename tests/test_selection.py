@@ -42,9 +42,7 @@ def test_compare_gives_the_figures_of_evaluate_and_adds_the_baselines(cli, order
 def test_the_verdict_admits_a_tie(orders):
     found = ms.compare(orders, [ms.Repeat(trend=0.3)], seen="keep")
     assert "cannot tell it from repeat" in found.verdict
-    assert "It beats popular" in ms.compare(orders, [], seen="drop").verdict.replace(
-        "repeat", "popular"
-    )
+    assert "gives the best lists" in ms.compare(orders, [], seen="drop").verdict
 
 
 def test_the_report_is_one_page_in_which_names_stay_text(cli, orders, tmp_path):

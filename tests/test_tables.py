@@ -151,7 +151,7 @@ class TestEase:
 
 
 class TestTime:
-    @pytest.fixture(scope="class")
+    @pytest.fixture
     def seasons(self):
         """Everyone buys bread. Most bought a fan long ago, and a few have just bought a scarf."""
         rows = [(user, "bread", user) for user in range(300)]
@@ -165,7 +165,7 @@ class TestTime:
         assert model(**plain).fit(seasons).recommend(["bread"], 1).items == ["fan"]
 
     def test_the_fallback_is_recent_too_whatever_a_stray_year(self, seasons):
-        for log in (seasons, pl.concat([*[seasons] * 1, timed([(5, "fan", -9_000)])])):
+        for log in (seasons, pl.concat([seasons, timed([(5, "fan", -9_000)])])):
             assert ms.EASE().fit(log).recommend([], 2).items == ["bread", "scarf"]
 
     def test_positions_are_not_times(self, seasons):

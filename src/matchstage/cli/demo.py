@@ -14,7 +14,7 @@ def demo() -> None:
     shop = generate_shop()
     log = ms.read(shop.orders)
     print(f"A generated shop: {log!r}.\n", flush=True)
-    show(ms.compare(log, ["ease", "auto"], split="users"))
+    show(ms.compare(log, split="users"))
 
     print(flush=True)
     fitted = ms.Auto(networks=False).fit(log).with_catalog(shop.products)

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from matchstage.arrays import Ints, Mask
-from matchstage.data import recency
+from matchstage.data import order, recency
 from matchstage.data.choices import Choices
 from matchstage.data.histories import Histories
 from matchstage.data.vocabulary import Vocabulary
@@ -70,10 +70,12 @@ class Interactions:
         tied = (np.diff(events.times) == 0)[events.positions[1:] > 0]
         return float(tied.mean()) if len(tied) else 0.0
 
-    @property
+    @cached_property
     def sequential(self) -> bool:
-        """Whether events come one after another, and not as sets or in baskets."""
-        return self.ordered and self.tied_share < TIES_OF_BASKETS
+        """Whether one event leads to the next. Times alone do not show that."""
+        if self.choices.position or self.choices.ordered or not self.ordered:
+            return self.ordered
+        return self.tied_share < TIES_OF_BASKETS and not order.is_arbitrary(self.histories)
 
     @cached_property
     def half_life(self) -> float | None:

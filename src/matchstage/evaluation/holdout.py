@@ -79,7 +79,7 @@ def _split(
     if kind == "last":
         return splits.by_last_item(log), "each user's last event"
     if kind == "users":
-        share = min(USER_SHARE, MOST_USERS / max(np.sum(events.lengths > 1), 1))
+        share = min(USER_SHARE, MOST_USERS / max(int(np.sum(events.lengths > 1)), 1))
         hide: splits.Hide = "latest" if events.times is not None else "events"
         part = "the latest" if hide == "latest" else "a random"
         return splits.by_users(log, share, seed, hide), f"{part} fifth of held-out users' events"

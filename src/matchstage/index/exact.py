@@ -1,6 +1,7 @@
 """Score every item: always right, and the yardstick for every other index."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import ClassVar
 
 import numpy as np
@@ -8,9 +9,10 @@ import numpy as np
 from matchstage.arrays import Floats, Ints, read_only
 from matchstage.data.histories import Histories
 from matchstage.index.base import NO_ITEM, Queries, Top
-from matchstage.index.filters import Filter
+from matchstage.index.filters import EVERYTHING, Filter, Sieve, barred_table, passes
 from matchstage.index.quadratic import flat_items, flat_queries, quadratic_scores
 from matchstage.index.topk import TopK
+from matchstage.kernels import kernel
 from matchstage.storage import large
 
 SCORES_AT_ONCE = 2**23
@@ -20,6 +22,7 @@ QUERIES_WORTH_FLATTENING = 4
 FLATTENED_AT_ONCE = 1_024
 MOST_GATHERED = 2**19
 """Allowed items up to this many are copied out, and scored alone."""
+LEADERS = 8_192
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,6 +47,20 @@ class ExactIndex:
         return len(self.vectors)
 
     def search(self, queries: Queries, k: int, where: Filter) -> Top:
+        if not self.vectors.size and k <= LEADERS:
+            # The bias alone orders the items, so most lists come from the same few.
+            top = Top.empty(len(queries), k)
+            if _first_passing(*self._leaders, where.sieve, *top):
+                return top
+        return self._search_all(queries, k, where)
+
+    @cached_property
+    def _leaders(self) -> tuple[Ints, Floats]:
+        blank = Queries(np.empty((1, 0), np.float32))
+        rows, scores = self._search_all(blank, min(LEADERS, len(self)), EVERYTHING)
+        return rows[rows != NO_ITEM], scores[rows != NO_ITEM]
+
+    def _search_all(self, queries: Queries, k: int, where: Filter) -> Top:
         if where.allowed is not None and where.allowed.count <= min(len(self) // 2, MOST_GATHERED):
             return self._search_among(where.allowed.rows, queries, k, where.barred)
         batch = len(queries)
@@ -66,7 +83,7 @@ class ExactIndex:
             places = np.minimum(np.searchsorted(rows, barred.items), len(rows) - 1)
             barred = Histories(barred.offsets, places).where(rows[places] == barred.items)
         few = ExactIndex(self.vectors.take(rows, 0), self.bias[rows])
-        places, scores = few.search(queries, k, Filter(None, barred))
+        places, scores = few._search_all(queries, k, Filter(None, barred))
         return Top(np.where(places == NO_ITEM, NO_ITEM, rows[places]).astype(np.int32), scores)
 
     def score(self, queries: Queries, rows: Ints) -> Floats:
@@ -79,6 +96,22 @@ class ExactIndex:
             if queries.matrices is not None:
                 scores[part] += quadratic_scores(queries.matrices[part], items)
         return scores
+
+
+@kernel
+def _first_passing(leaders: Ints, bias: Floats, sieve: Sieve, rows: Ints, scores: Floats) -> bool:
+    """Returns whether every list is full."""
+    for query in range(len(rows)):
+        table, count = barred_table(sieve, query), 0
+        for at, row in enumerate(leaders):
+            if passes(sieve, table, row):
+                rows[query, count], scores[query, count] = row, bias[at]
+                count += 1
+                if count == rows.shape[1]:
+                    break
+        if count < rows.shape[1]:
+            return False
+    return True
 
 
 def _products(queries: Queries, items: Floats, out: Floats) -> None:

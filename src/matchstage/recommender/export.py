@@ -56,7 +56,7 @@ def _channels(ranker: Ranker, items: Vocabulary) -> tuple[dict[str, Any], dict[s
     """
     if len(ranker.channels) == 1:
         return _channel(ranker.channels[0], items)
-    about, files = {}, {}
+    about, files = {}, dict[str, Any]()
     for channel in reversed(ranker.channels):
         said, own = _channel(channel, items)
         lead = (

@@ -79,7 +79,7 @@ def compare(
             else:
                 notes.info(f"{name}: NDCG@{k} {figures[name].mean():.4f}")
     order = sorted(results, key=lambda name: -figures[name].mean())
-    gaps = {name: figures[name] - figures[order[0]] for name in order}
+    gaps: dict[str, Floats] = {name: figures[name] - figures[order[0]] for name in order}
     return Comparison(
         log=f"{log.source}: {log!r}",
         split=holdout.description,

@@ -73,8 +73,8 @@ class Examples:
         return Examples(candidates, self.targets, self.users, self.channels)
 
     def _picked(self, offsets: Ints, places: Ints, cases: Any) -> Candidates:
-        _, *each, context = self.candidates
-        return Candidates(offsets, *(part.take(places, 0) for part in each), context[cases])  # type: ignore[call-arg]
+        each: list[Any] = [part.take(places, 0) for part in self.candidates[1:-1]]
+        return Candidates._make([offsets, *each, self.candidates.context[cases]])
 
     def given_by(self, kept: list[int]) -> "Examples":
         """With the candidates that these channels give."""

@@ -92,9 +92,8 @@ def _holdout(settings: Auto, job: Job, kind: Kind) -> Holdout | None:
 
 
 def _shape(log: Interactions) -> str:
-    form = "sequences" if log.sequential else "baskets" if log.ordered else "sets"
-    times = "no times" if log.histories.times is None else "times"
-    return f"The log is {form} with {times}, {np.median(log.histories.lengths):.0f} events long."
+    form = "sequences" if log.sequential else "sets"
+    return f"Histories are {form}, {'with' if _timed(log) else 'without'} times."
 
 
 def _unvalidated(models: list[Model], job: Job) -> Fitted:

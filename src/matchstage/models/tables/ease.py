@@ -35,7 +35,7 @@ ROWS_AT_ONCE = 256
 
 def table(settings: "EASE", sets: Histories, weights: Floats, rise: Floats, job: Job) -> TableIndex:
     items = len(rise)
-    counts = np.bincount(sets.items, weights**2, items)
+    counts = np.bincount(sets.items, weights**2, items).astype(np.float64)
     ridge = settings.ridge or RIDGE_BY_COUNT * counts.mean()
     penalties = ridge + settings.dropout / (1 - settings.dropout) * counts
     log = sparse.csr_array((weights, sets.items, sets.offsets), (len(sets), items)).tocsc()

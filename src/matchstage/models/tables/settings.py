@@ -47,7 +47,7 @@ class Table(Model):
         table = self.table(job, half_life, rise)
         taught = np.diff(table.offsets) > 0
         if not len(table.targets) and len(table.values):
-            taught = table.values.reshape(len(table), -1).any(1)
+            taught = np.asarray(table.values.reshape(len(table), -1).any(1))
         encoder = replace(self.encoder(log), half_life=half_life)
         return Fitted(
             [Channel(self.name, encoder, table, {}, None if taught.all() else taught)], {}

@@ -1,0 +1,29 @@
+"""Whether the order of a log's events says anything."""
+
+import numpy as np
+
+from matchstage.arrays import Ints
+from matchstage.data.histories import Histories
+
+SAMPLED_EVENTS = 1_000_000
+SHORT = 5
+"""In histories this long, nearly every pair is adjacent in some shuffle."""
+LEAST_COINCIDENCES = 1_000
+REAL_GAIN = 1.1
+
+
+def is_arbitrary(events: Histories) -> bool:
+    """Whether the same item follows the same item no more often than in shuffled histories."""
+    if np.median(events.lengths) <= SHORT:
+        return False
+    some = events.untimed().take(np.flatnonzero(events.offsets[:-1] < SAMPLED_EVENTS))
+    follows = some.positions[1:] > 0
+
+    def coincidences(items: Ints) -> int:
+        pairs = (items[:-1].astype(np.int64) << 32 | items[1:])[follows]
+        counts = np.unique(pairs, return_counts=True)[1]
+        return int(counts @ (counts - 1))
+
+    chance = np.random.default_rng(0).random(len(some.items))
+    shuffled = coincidences(some.items[np.argsort(some.owners + chance)])
+    return shuffled >= LEAST_COINCIDENCES and coincidences(some.items) < REAL_GAIN * shuffled

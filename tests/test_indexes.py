@@ -155,7 +155,28 @@ class TestAgainstExactSearch:
         assert top.rows.tolist() == expected["rows"]
 
 
+class TestUnlikeTheSample:
+    @pytest.mark.parametrize(("form", "sign"), [("vector", 1), ("matrix", -1)])
+    def test_other_kinds_of_matrix(self, form, sign):
+        matrices = sign * asked("matrix", 20, 5)["queries"]
+        top = built("clustered", form).search(matrices, K)
+        assert checked_recall(top, all_scores(*catalogue(), matrices)) >= 0.95
+
+    def test_a_ban_on_the_querys_own_best(self):
+        found = []
+        for seed in range(30):
+            truth = all_scores(*catalogue(), **(query := asked("matrix", 1, seed)))
+            truth[0, (shown := np.argsort(-truth[0])[: 20 * K])] = -np.inf
+            top = built("clustered", "matrix").search(k=K, exclude=shown, **query)
+            found.append(checked_recall(top, truth))
+        assert np.mean(found) >= 0.95
+
+
 class TestCalibration:
+    def test_one_huge_score_does_not_make_the_rest_ties(self):
+        truth = Top(np.array([[0, 1, 2, 3]]), np.array([[1e7, 3, 2, 1]]))
+        assert recalls(np.array([[1e7, 0, 0, 0]]), truth).tolist() == [0.25]
+
     def test_equal_scores_count_but_never_replace_a_better_item(self):
         truth = Top(
             np.array([[0, 1, 2, 3]] * 2 + [[0, -1, -1, -1]]), np.array([[3.0, 2, 1, 1]] * 3)

@@ -35,7 +35,7 @@ class Queries:
 
 
 class Top(NamedTuple):
-    """(batch, k), best first, ties by the lower row.
+    """(batch, k), best first, ties by the lower row among those found.
 
     A query with fewer than k eligible items ends in NO_ITEM at -inf. No such entry reaches a user.
     """

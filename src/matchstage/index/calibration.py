@@ -13,7 +13,7 @@ from matchstage.index.exact import ExactIndex
 from matchstage.index.filters import Filter
 
 ROUNDING = 1e-5
-"""Scores this close, as a share of the list's largest, count as equal."""
+"""Scores this close, as a share of the list's typical or last score, count as equal."""
 MISSES_SPENT = 0.85
 """The rest of the misses that the recall allows are kept for queries unlike the sample."""
 
@@ -30,8 +30,9 @@ class Trial(NamedTuple):
 def recalls(found: Floats, truth: Top) -> Floats:
     """For each query, the share of the true list that was found. An equal score is as good."""
     real = truth.rows != NO_ITEM
-    slack = ROUNDING * np.abs(np.where(real, truth.scores, 0)).max(1, keepdims=True)
     lowest = np.where(real, truth.scores, np.inf).min(1, keepdims=True)
+    typical = np.quantile(np.abs(np.where(real, truth.scores, 0)), 0.5, 1, method="lower")
+    slack = ROUNDING * np.maximum(typical[:, None], np.abs(np.where(lowest < np.inf, lowest, 0)))
     ties = (real & (truth.scores <= lowest + slack)).sum(1)
     better = (found > lowest + slack).sum(1)
     equal = (found >= lowest - slack).sum(1) - better

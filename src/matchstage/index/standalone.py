@@ -18,6 +18,7 @@ from matchstage.index.filters import EVERYTHING, Filter
 from matchstage.index.registry import INDEXES
 from matchstage.storage import archive, parts
 
+WIDEST_MATRIX = 64
 notes = logging.getLogger(__name__)
 
 
@@ -93,7 +94,9 @@ def build(
     if queries is None:
         if linear is not None:
             raise InputError("linear goes with queries, and there are none.")
-        given = _stand_ins(exact, "vector" if kind == "auto" else INDEXES[kind].serves[0])
+        # Matrices are the harder form, so they stand in wherever they may come.
+        forms = INDEXES.get(kind, ExactIndex).serves
+        given = _stand_ins(exact, forms[-1 if exact.vectors.shape[1] <= WIDEST_MATRIX else 0])
     elif not len(given := as_queries(queries, linear, exact.vectors.shape[1])):
         raise InputError("queries is empty. Give a few hundred real ones.")
 

@@ -12,6 +12,7 @@ from matchstage.index.approximate import ApproximateIndex, Effort
 from matchstage.index.base import Queries, Top
 from matchstage.index.clustered import walk
 from matchstage.index.clustered.tree import Tree, grow
+from matchstage.index.exact import ExactIndex
 from matchstage.index.filters import Filter
 from matchstage.index.tangents import kernel_queries
 
@@ -20,6 +21,8 @@ MARGINS = np.geomspace(0.25, 256, 181).round(3).tolist()
 GROUP_FACTORS = (1.5, 1.0, 2.2)
 DEPTHS = (1.8, 1.3, 1.05, 3.0)
 """Candidates rescored, in multiples of k."""
+CONVEXITY_SLACK = 0.25
+NO_MATRIX = 1e6
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -33,11 +36,17 @@ class ClusteredIndex(ApproximateIndex):
     scales: Floats
     spreads: Floats
     rows: Ints
+    convexity: float
+    """A matrix whose trace is less than this many times its norm is searched exactly.
+
+    The tangents mislead where a matrix bends down more than any that calibration saw.
+    """
 
     @classmethod
     def around(cls, vectors: Floats, bias: Floats, sample: Queries) -> Self:
         effort = {"groups": 4.0, "cells": 4.0, "depth": 4.0}
-        return cls(vectors, bias, effort=effort, **grow(vectors, bias, sample)._asdict())
+        tree = grow(vectors, bias, sample)._asdict()
+        return cls(vectors, bias, effort=effort, convexity=_least_convexity(sample), **tree)
 
     def ladders(self) -> list[list[Effort]]:
         # Depth grows at the top of each ladder, so that any recall is reached in the end.
@@ -53,10 +62,26 @@ class ClusteredIndex(ApproximateIndex):
         (linear, matrices), effort = kernel_queries(queries), self.effort
         shape = len(linear), k
         rows, scores = np.empty(shape, INT32), np.empty(shape, FLOAT32)
-        knobs = effort["groups"], effort["cells"], effort["depth"], where.share
-        work = walk.search(self._arrays, knobs, linear, matrices, where.sieve, rows, scores)
-        return Top(rows, scores), work
+        knobs = effort["groups"], effort["cells"], effort["depth"], where.share, self.convexity
+        work, declined = walk.search(
+            self._arrays, knobs, linear, matrices, where.sieve, rows, scores
+        )
+        if declined:
+            odd = np.flatnonzero(rows[:, 0] == walk.DECLINED)
+            rows[odd], scores[odd] = ExactIndex.search(self, queries.take(odd), k, where.take(odd))
+        return Top(rows, scores), work + declined * len(self.bias)
 
     @cached_property
     def _arrays(self) -> tuple[np.ndarray, ...]:
         return tuple(read_only(getattr(self, name)) for name in ("vectors", "bias", *Tree._fields))
+
+
+def _least_convexity(sample: Queries) -> float:
+    """With no negative eigenvalue it is 1 or more, and with no positive one -1 or less."""
+    if sample.matrices is None:
+        return NO_MATRIX
+    matrices = (sample.matrices + sample.matrices.swapaxes(1, 2)).astype(float)
+    norms, traces = np.linalg.norm(matrices, axis=(1, 2)), matrices.trace(0, 1, 2)
+    if not norms.any():
+        return NO_MATRIX
+    return float((traces[norms > 0] / norms[norms > 0]).min(initial=1) - CONVEXITY_SLACK)

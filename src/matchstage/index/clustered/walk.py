@@ -36,6 +36,9 @@ LEAST_OPENED = 4
 """A round opens this many nodes, or a quarter as many as all the rounds before it."""
 STRETCH, MOST_STRETCH = 0.1, 1.4
 """A filter widens the search: it may leave only clusters' edges, and scores that lie closer."""
+CHANCE = 1.5
+"""A filter that stops up to this many times its share of good items may be a random one."""
+DECLINED = -2
 MOST_PREFETCHED = 4_096
 GROUP_COST, NODE_COST, RESCORING_COST = 8, 64, 24
 """As so many children scanned."""
@@ -51,41 +54,61 @@ class Space(NamedTuple):
 
 @kernel
 def search(
-    arrays: Any, knobs: tuple[float, float, float, float],
+    arrays: Any, knobs: tuple[float, float, float, float, float],
     linear: Floats, matrices: Floats, sieve: Sieve, rows: Ints, scores: Floats,
-) -> int:  # fmt: skip
-    """Fills `rows` and `scores`, and returns the work done.
+) -> tuple[int, int]:  # fmt: skip
+    """Fills `rows` and `scores`. Returns the work done, and how many queries were DECLINED.
 
-    `knobs` are the margins of groups and of cells, the candidates to rescore for each result, and
-    the share of the items that are allowed.
+    `knobs` are the margins of groups and of cells, the candidates to rescore for each result, the
+    share of the items that are allowed, and the least convexity that a matrix may have.
     """
     vectors, bias, tree = arrays[0], arrays[1], Tree(*arrays[2:])
     most = min(int(rows.shape[1] * knobs[2] * MOST_STRETCH**3) + 3, len(bias))
     (nodes, _, width), found = tree.scales.shape, new_pool(2 * most + 4 * WIDTH)
-    space = Space(new_pool(nodes), new_pool(nodes), found, np.empty(width, np.float32))
-    scorer, work = new_scorer(width - 2, matrices), 0
+    usual = Space(new_pool(nodes), new_pool(nodes), found, np.empty(width, np.float32))
+    scorer, work, declined, k = new_scorer(width - 2, matrices), 0, 0, rows.shape[1]
     for query in range(len(linear)):
         set_query(scorer, linear, matrices, query)
+        shape = _shape(scorer)
+        if shape[0] * scorer.n < knobs[4] * shape[1]:
+            rows[query, 0], declined = DECLINED, declined + 1
+            continue
         table = barred_table(sieve, query)
-        passed_over = (1 + len(barred_items(sieve, query)) / rows.shape[1]) / knobs[3]
+        passed_over = (1 + len(barred_items(sieve, query)) / k) / knobs[3]
         stretch = min(passed_over**STRETCH, MOST_STRETCH)
-        margins = stretch * knobs[0], stretch * knobs[1]
-        wanted = min(int(rows.shape[1] * knobs[2] * stretch**3) + 2, most)
-        count, scanned = _walk(tree, scorer, margins, wanted, sieve, table, space)
+        wanted, space = min(int(k * knobs[2] * stretch**3) + 2, most), usual
+        for again in (False, True):
+            margins = stretch * knobs[0], stretch * knobs[1]
+            count, scanned, tested = _walk(
+                tree, scorer, shape, margins, wanted, sieve, table, space
+            )
+            work += scanned + GROUP_COST * tree.starts[0]
+            # A filter that takes the query's own best leaves a list from far down, where scores
+            # lie much closer than in calibration.
+            taken = int(tested[1] - CHANCE * tested[0] * (1 / knobs[3] - 1))
+            if again or taken <= k:
+                break
+            wanted, stretch = min(wanted + taken // 2, len(bias)), MOST_STRETCH
+            space = Space(usual[0], usual[1], new_pool(2 * wanted + 4 * WIDTH), usual[3])
+        best = space.found.entries[:count]
         for at in range(count):
-            found.entries[at] = tree.rows[found.entries[at] - nodes]
-        write_list(scorer, vectors, bias, found.entries[:count], rows[query], scores[query])
-        work += scanned + RESCORING_COST * count + GROUP_COST * tree.starts[0]
-    return work
+            best[at] = tree.rows[best[at] - nodes]
+        write_list(scorer, vectors, bias, best, rows[query], scores[query])
+        work += RESCORING_COST * count
+    return work, declined
 
 
 @inlined
 def _walk(
-    tree: Tree, scorer: Scorer, margins: tuple[float, float], wanted: int,
+    tree: Tree, scorer: Scorer, shape: Any, margins: tuple[float, float], wanted: int,
     sieve: Sieve, table: Ints, space: Space,
-) -> tuple[int, int]:  # fmt: skip
-    """Leaves the best items in `space.found`. Returns their count and the work done."""
-    (curvature, size), groups, opening = _shape(scorer), tree.starts[0], space.opening
+) -> tuple[int, int, tuple[int, int]]:  # fmt: skip
+    """Leaves the best items in `space.found`.
+
+    Returns their count, the work done, and how many items the filter passed and stopped.
+    """
+    (curvature, size), groups, opening = shape, tree.starts[0], space.opening
+    passed = stopped = 0
     _rank_groups(tree, scorer, size, margins[0], space.waiting)
     waiting, held, opened, work, floor = np.int64(groups), 0, 0, 0, BOTTOM
     while True:
@@ -94,7 +117,7 @@ def _walk(
             cut, _ = cut_for(space.waiting, waiting, least, 2 * least)
         waiting, count = split(space.waiting, waiting, floor, cut, opening)
         if not count:
-            return held, work
+            return held, work, (passed, stopped)
         for at in range(count):
             if at % 4 == 0:
                 _fetch(tree, opening.entries, at, count)
@@ -108,9 +131,10 @@ def _walk(
                 slope = _slope(tree, node, squares[at % 4], size)
                 waiting = _add_cells(tree, node, value, slope, margins[1], floor, space, waiting)
             else:
-                held, floor = _add_items(
+                held, floor, tested = _add_items(
                     tree, node, value, floor, wanted, sieve, table, space, held
                 )
+                passed, stopped = passed + tested[0], stopped + tested[1]
             work += NODE_COST + tree.starts[node + 1] - tree.starts[node]
         opened += count
         if held > wanted + wanted // 16 or (held >= wanted and floor == BOTTOM):
@@ -211,8 +235,9 @@ def _add_cells(
 def _add_items(
     tree: Tree, cell: int, value: Any, floor: Any, wanted: int, sieve: Sieve, table: Ints,
     space: Space, held: int,
-) -> tuple[int, Any]:  # fmt: skip
+) -> tuple[int, Any, tuple[int, int]]:  # fmt: skip
     nodes, found, end = len(tree.scales), space.found, tree.starts[cell + 1]
+    passed = stopped = 0
     for first in range(tree.starts[cell], end, 4 * WIDTH):
         scores, count = _scan(tree, cell, first, value, space.weights), held
         for part in range(4):
@@ -221,10 +246,12 @@ def _add_items(
             count = add(found, count, scores[part], count_from(item), good)
         if len(sieve[0]) == 0 and len(table) == 1:
             held = count
+        passed -= held
         for at in range(held, count):
             entry = found.entries[at]
             found.scores[held], found.entries[held] = found.scores[at], entry
             held += passes(sieve, table, tree.rows[entry - nodes])
+        passed, stopped = passed + held, stopped + count - held
         if held > 2 * wanted:
             held, floor = trim(found, held, wanted)
-    return held, floor
+    return held, floor, (passed, stopped)

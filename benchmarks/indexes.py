@@ -268,7 +268,7 @@ def plot(data: Path, work: Path) -> None:
 
 
 def _sweep(job: Task, kind: str, truth: np.ndarray):
-    for recall in [1] if kind == "exact" else [0.5, 0.7, 0.85, 0.95, 0.99]:
+    for recall in [1] if kind == "exact" else [0.6, 0.85, 0.95, 0.99]:
         try:
             figures = ours(job.build(kind, recall), job.testing, truth)
         except ms.InputError as error:

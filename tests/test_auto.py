@@ -10,11 +10,12 @@ import pytest
 import torch
 
 import matchstage as ms
-from matchstage.evaluation.holdout import hold_out, suited_kind
+from matchstage.evaluation.holdout import hold_out, suited_holdout
 from matchstage.models import budget
 from matchstage.models.auto import combiner, search
 from matchstage.models.auto.examples import Examples, traits
 from matchstage.models.base import Job
+from matchstage.models.tables import ease
 from matchstage.models.training.loop import Run
 from tests.logs import START, histories_of, log_of, repeat_shop
 
@@ -117,12 +118,39 @@ def test_the_split_follows_the_log(log):
     visits = visits.select("item", user=pl.col("row") // 4, time=10**9 + pl.col("row"))
     once = log.table().with_columns(time=pl.col("user").cast(int) * 10**5)
     logs = log, log_of(lives), log_of(lives, ordered=True), ms.read(visits), ms.read(once)
-    assert list(map(suited_kind, logs)) == ["time", "users", "sessions", "sessions", "users"]
+    assert [suited_holdout(log, 0).kind for log in logs] == [
+        "time",
+        "users",
+        "sessions",
+        "sessions",
+        "users",
+    ]
 
 
 def test_times_make_sequences_only_if_one_item_leads_to_the_next(log):
     in_order = log.table().with_columns(time=pl.col("item").rank("dense") + 10**9)
     assert (log.sequential, ms.read(in_order).sequential) == (False, True)
+
+
+def test_tied_dates_a_crawler_and_a_stray_year_leave_enough_to_choose_on(log):
+    rows = log.table().with_row_index("row")
+    visits = rows.select("item", user=pl.col("row") // 4, position="row", time=pl.col("row") // 4)
+    dated = visits.with_columns(time=10**9 + 86_400 * (pl.col("time") // 800))
+    last = dated.tail(4).with_columns(pl.col("time") + 86_400, user=pl.lit(10**6, pl.UInt32))
+    crawler = pl.concat([dated.head(1), dated.tail(2_000)]).with_columns(user=pl.lit(0, pl.UInt32))
+    for extra in (last, crawler):
+        holdout = suited_holdout(ms.read(pl.concat([dated, extra])), 0)
+        assert (holdout.kind, holdout.kept.user_count > 100) == ("sessions", True)
+    stray = rows.head(1).with_columns(pl.col("time").dt.offset_by("70y"))
+    assert len(ms.splits.by_time(pl.concat([rows, stray]), timedelta(days=30)).targets) > 500
+
+
+def test_too_small_a_log_still_gets_repeats_and_new_items():
+    model = TABLES.fit(repeat_shop(customers=12))
+    assert list(model.record.channels) == ["repeat", "ease"]
+    own = set(histories_of(ms.read(repeat_shop(customers=12)))["u1"])
+    assert set(model.recommend(user="u1", k=4).items) <= own
+    assert model.recommend(user="u1", k=1, seen="drop").channels == ["ease"]
 
 
 def test_without_torch_it_says_so(weeks, monkeypatch, caplog):
@@ -163,6 +191,11 @@ class TestBudget:
 
     def test_with_no_time_auto_still_gives_a_model(self, log):
         assert list(ms.Auto().fit(log, budget=1e-6).record.channels) == ["popular"]
+
+    def test_the_last_fit_takes_the_solver_that_had_time(self, log, monkeypatch):
+        monkeypatch.setattr(ease, "SLOW_FLOPS", 1)
+        assert TABLES.fit(log, budget="1h").record.channels["ease"]["solver"] == "sparse"
+        assert ms.tune(log, "ease", budget="1h", trials=1).record.settings["solver"] == "sparse"
 
     def test_a_network_stops_by_the_deadline(self, log, monkeypatch):
         """On a clock that each cycle moves on by ten seconds."""

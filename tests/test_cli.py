@@ -218,7 +218,7 @@ def test_the_demo_shows_recvae_ahead(cli):
     recall = {
         line.split()[0]: float(line.split()[1])
         for line in outcome.out.splitlines()
-        if line.split()[:1] in (["recvae"], ["popular"])
+        if " to 0." in line and line.startswith(" ")
     }
     assert recall["recvae"] > 1.5 * recall["popular"]
 

@@ -45,6 +45,12 @@ def test_the_verdict_admits_a_tie(orders):
     assert "gives the best lists" in ms.compare(orders, [], seen="drop").verdict
 
 
+def test_a_few_users_give_no_verdict_and_no_model_hides_another():
+    found = ms.compare(repeat_shop(9), [ms.EASE(preset="paper", ridge=n) for n in (5, 50)])
+    assert "too few users" in found.verdict
+    assert {"ease paper ridge=5.0", "ease paper ridge=50.0"} < set(found.models)
+
+
 def test_the_report_is_one_page_in_which_names_stay_text(cli, orders, tmp_path):
     page = tmp_path / "report.html"
     outcome = cli("compare", orders, "--models", "ease", "--report", page, "--catalog", orders)

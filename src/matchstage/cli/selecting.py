@@ -78,7 +78,9 @@ def compare(
 def show(found: "Comparison") -> None:
     print(printable(found.verdict))
     header, rows = found.table()
-    print_table(header, [[cell.replace(" (", "\n(") for cell in row] for row in rows], lines=True)
+    # In two, so that each fits 80 columns.
+    print_table(header[:3], [row[:3] for row in rows])
+    print_table([header[0], *header[3:]], [[row[0], *row[3:]] for row in rows])
     kept = "kept" if found.seen == "keep" else "dropped"
     print(f"{found.cases:,} cases, seen items {kept}. Brackets hold 95% intervals.")
 

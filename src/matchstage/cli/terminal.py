@@ -9,10 +9,7 @@ def printable(text: str) -> str:
     return text.translate(_CONTROLS)
 
 
-def print_table(
-    header: Sequence[str], rows: Iterable[Sequence[object]], lines: bool = False
-) -> None:
-    """With `lines`, a line break in a cell is ours, and stays one."""
+def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     from rich import box
     from rich.console import Console
     from rich.table import Column, Table
@@ -20,7 +17,7 @@ def print_table(
 
     table = Table(*(Column(name, overflow="fold") for name in header), box=box.SIMPLE_HEAD)
     for row in rows:
-        cells = (f"{cell:.4f}" if isinstance(cell, float) else str(cell) for cell in row)
-        parts = (cell.split("\n") if lines else [cell] for cell in cells)
-        table.add_row(*(Text("\n".join(map(printable, part))) for part in parts))
+        table.add_row(
+            *(Text(f"{c:.4f}" if isinstance(c, float) else printable(str(c))) for c in row)
+        )
     Console().print(table)

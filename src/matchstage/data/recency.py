@@ -12,6 +12,7 @@ LEAST_WEIGHT = 1e-4
 """Very old events still tell items apart where nothing newer does."""
 ENDS = 0.001, 0.999
 """The quantiles that stand for the oldest and the newest time, so a mistyped year moves neither."""
+FEW = 200
 CHECKED_SHARE = 0.1
 REAL_GAIN = 0.02
 """In nats an event. With less, the log shows no sign of ageing."""
@@ -29,6 +30,14 @@ class Popularity(NamedTuple):
 def span(times: Ints) -> float:
     """In days."""
     return float(np.ptp(np.quantile(times, ENDS)) / DAY)
+
+
+def newest(times: Ints) -> int:
+    """Leaving aside a few that lie further ahead than the rest of the log is long."""
+    first, last = np.quantile(times, ENDS, method="lower")
+    return int(
+        times[times <= 2 * last - first].max() if len(times) > FEW and last > first else times.max()
+    )
 
 
 def fading(times: Ints, half_life: float) -> Floats:

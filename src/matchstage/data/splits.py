@@ -12,6 +12,7 @@ from matchstage.arrays import Mask
 from matchstage.data.histories import Histories
 from matchstage.data.interactions import Interactions
 from matchstage.data.reading.logs import read
+from matchstage.data.recency import newest
 from matchstage.errors import InputError, whole_number
 
 Hide: TypeAlias = Literal["items", "events", "latest"]
@@ -88,8 +89,8 @@ def by_time(log: Any, period: timedelta) -> Split:
     targets = late & (events.where(~late).lengths > 0)[events.owners]
     if not targets.any():
         raise InputError(
-            f"No user of {log.source} has events both before and within the last {period}. "
-            "Choose another period, or split by users."
+            f"No user of {log.source} has events both before and within the last "
+            f"{in_words(period)}. Choose another period, or split by users."
         )
     train = log.where(~late)
     return Split(train, train, log.where(targets))
@@ -116,7 +117,7 @@ def by_last_day(log: Any, period: timedelta = DAY) -> SessionSplit:
     """Hold out, whole, each session that reaches into the log's last 24 hours, or `period`."""
     log = read(log)
     held = log.histories.where(_in_last(log, period)).lengths > 0
-    return _whole_sessions(log, held, "the last day" if period == DAY else f"the last {period}")
+    return _whole_sessions(log, held, f"the last {in_words(period)}")
 
 
 def by_bucket(log: Any, buckets: int = 31, seed: int = 0) -> SessionSplit:
@@ -124,6 +125,11 @@ def by_bucket(log: Any, buckets: int = 31, seed: int = 0) -> SessionSplit:
     log = read(log)
     held = _generator(seed).integers(whole_number(buckets, "buckets"), size=len(log.users)) == 0
     return _whole_sessions(log, held, f"one bucket of {buckets}")
+
+
+def in_words(period: timedelta) -> str:
+    days = period / DAY
+    return f"{days:,.0f} days" if days >= 2 else f"{24 * days:.1f} hours"
 
 
 def _generator(seed: int) -> np.random.Generator:
@@ -134,7 +140,7 @@ def _in_last(log: Interactions, period: timedelta) -> Mask:
     times = log.histories.times
     if times is None:
         raise InputError(f"{log.source} has no times to split by. Name them with --time-col.")
-    return np.asarray(times > times.max() - period // timedelta(microseconds=1))
+    return np.asarray(times > newest(times) - period // timedelta(microseconds=1))
 
 
 def _whole_sessions(log: Interactions, held: Mask, part: str) -> SessionSplit:

@@ -33,6 +33,10 @@ class Cases:
     def __len__(self) -> int:
         return len(self.starts)
 
+    @property
+    def user_count(self) -> int:
+        return len(np.unique(self.users))
+
     @classmethod
     def of_sets(cls, histories: Histories, targets: Histories, drop_seen: bool) -> Cases:
         """A case for each row. Where seen items cannot be listed, they are not targets either."""

@@ -10,7 +10,8 @@ import numpy as np
 from matchstage.data import splits
 from matchstage.data.histories import Histories
 from matchstage.data.interactions import Interactions
-from matchstage.data.recency import DAY
+from matchstage.data.recency import newest
+from matchstage.errors import InputError
 from matchstage.evaluation.cases import Cases, held_out_cases, renumbered
 
 Kind: TypeAlias = Literal["users", "time", "sessions", "last"]
@@ -20,6 +21,7 @@ RETURNING_SHARE = 0.5
 LONGEST_SESSIONS = 20
 """Timed histories with a longer median are users' lives, not visits."""
 USER_SHARE, SESSION_SHARE = 0.2, 0.1
+ENOUGH_USERS = 30
 MOST_USERS, MOST_CASES, MOST_CASES_A_USER = 5_000, 30_000, 100
 
 
@@ -38,22 +40,34 @@ class Holdout:
     def _unseen(self) -> Cases:
         return self.kept.unseen()
 
-    @property
-    def next_event(self) -> bool:
-        return self.kind in ("sessions", "last")
 
-
-def suited_kind(log: Interactions) -> Kind:
-    events = log.histories
+def suited_kinds(log: Interactions) -> list[Kind]:
+    """The best first. The others are for when it leaves too few users."""
+    events, rest = log.histories, list[Kind](["users", "last"] if log.ordered else ["users"])
     if events.times is None:
-        return "sessions" if log.ordered else "users"
-    late = events.times > np.quantile(events.times, 1 - LATE_SHARE)
-    known = (events.where(~late).lengths > 0)[events.owners]
-    if late.any() and known[late].mean() >= RETURNING_SHARE:
-        return "time"
-    return (
-        "sessions" if log.sequential and np.median(events.lengths) <= LONGEST_SESSIONS else "users"
-    )
+        return ["sessions", *rest] if log.ordered else rest
+    if log.sequential and np.median(events.lengths) <= LONGEST_SESSIONS:
+        rest.insert(0, "sessions")
+    late = events.where(events.times >= np.quantile(events.times, 1 - LATE_SHARE)).lengths
+    # One crawler must not speak for everyone.
+    weights = np.minimum(late, MOST_CASES_A_USER)
+    returning = weights[late < events.lengths].sum() >= RETURNING_SHARE * weights.sum()
+    return ["time", *rest] if returning else rest
+
+
+def suited_holdout(log: Interactions, seed: int) -> Holdout:
+    """Of the first kind that has enough users, or else of the one that has most."""
+    found, refusals = [], []
+    for kind in suited_kinds(log):
+        try:
+            found.append(hold_out(log, kind, seed))
+        except InputError as error:
+            refusals.append(error)
+        if found and found[-1].cases(not log.repeats).user_count >= ENOUGH_USERS:
+            return found[-1]
+    if not found:
+        raise refusals[0]
+    return max(found, key=lambda holdout: holdout.cases(not log.repeats).user_count)
 
 
 def hold_out(log: Interactions, kind: Kind, seed: int, period: timedelta | None = None) -> Holdout:
@@ -86,20 +100,19 @@ def _split(
     share = min(SESSION_SHARE, 1.5 * MOST_CASES / len(log))
     if kind == "time":
         period = period or _last(events, LATE_SHARE)
-        return splits.by_time(log, period), f"what known users did in the last {_days(period)}"
+        return splits.by_time(
+            log, period
+        ), f"what known users did in the last {splits.in_words(period)}"
     if events.times is None:
         return splits.by_bucket(log, round(1 / share), seed), "each next event of held-out sessions"
     period = _last(events, share)
-    description = f"each next event of the sessions in the last {_days(period)}"
+    description = f"each next event of the sessions in the last {splits.in_words(period)}"
     return splits.by_last_day(log, period), description
 
 
 def _last(events: Histories, share: float) -> timedelta:
-    """The period that holds this share of the events. The splits refuse a log with no times."""
-    times = np.zeros(1) if events.times is None else events.times
-    return timedelta(days=float(times.max() - np.quantile(times, 1 - share)) / DAY)
-
-
-def _days(period: timedelta) -> str:
-    days = period / timedelta(days=1)
-    return f"{days:,.0f} days" if days >= 2 else f"{24 * days:.3g} hours"
+    """The period that holds at least this share of the events. Without times, a split refuses."""
+    if events.times is None:
+        return timedelta(0)
+    start = int(np.quantile(events.times, 1 - share, method="higher"))
+    return timedelta(microseconds=max(newest(events.times) - start, 0) + 1)

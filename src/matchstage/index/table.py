@@ -66,6 +66,10 @@ class TableIndex:
     def __len__(self) -> int:
         return self.items
 
+    @property
+    def is_dense(self) -> bool:
+        return len(self.targets) < len(self.values)
+
     def search(self, queries: Triggers, k: int, where: Filter) -> Top:
         top = Top(np.empty((len(queries), k), INT32), np.empty((len(queries), k), FLOAT32))
         sums = self._zeros()

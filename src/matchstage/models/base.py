@@ -6,7 +6,7 @@ import logging
 from abc import abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from typing import Any, ClassVar, Literal
+from typing import Any, ClassVar, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, ValidationError
 
@@ -156,6 +156,10 @@ class Model(BaseModel):
                 notes.info("Index: none is needed, since no network was chosen.")
                 return exact
             return exact.with_index(index, recall)
+
+    def settled(self, fitted: Fitted) -> Self:
+        """With any choice that this fit made for itself fixed, so that a refit costs the same."""
+        return self
 
     def prepared(self, log: Interactions) -> Interactions:
         """A sequential model takes a log's rows as its order, if nothing else gives one."""

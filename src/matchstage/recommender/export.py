@@ -96,9 +96,7 @@ def _triggers(table: TableIndex, items: Vocabulary) -> Iterator[bytes]:
     for at, run in enumerate(np.split(np.arange(len(table)), cuts)):
         ends = table.offsets[run[0] : run[-1] + 2]
         part = slice(ends[0], ends[-1])
-        targets = (
-            table.targets[part] if len(table.targets) else np.arange(*ends[[0, -1]]) % len(ids)
-        )
+        targets = np.arange(*ends[[0, -1]]) % len(ids) if table.is_dense else table.targets[part]
         rows = {"trigger": run.repeat(np.diff(ends)), "item": targets, "score": table.values[part]}
         entries = pl.DataFrame(rows).filter(pl.col("score") != 0)
         entries = entries.sort("trigger", -pl.col("score"), "item")

@@ -5,6 +5,7 @@ import time
 from collections.abc import Iterable
 from dataclasses import replace
 from importlib import import_module
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -19,6 +20,7 @@ from matchstage.evaluation import intervals, metrics
 from matchstage.evaluation.cases import Cases
 from matchstage.evaluation.holdout import Holdout
 from matchstage.evaluation.intervals import Estimate
+from matchstage.index.choosing import EXACT_ITEMS
 from matchstage.models.auto.settings import Auto, members
 from matchstage.models.base import Job, Model
 from matchstage.models.popular import Popular
@@ -81,10 +83,11 @@ def compare(
     order = sorted(results, key=lambda name: -figures[name].mean())
     gaps: dict[str, Floats] = {name: figures[name] - figures[order[0]] for name in order}
     return Comparison(
-        log=f"{log.source}: {log!r}",
+        log=f"{Path(log.source).name}: {log!r}",
         split=holdout.description,
         seen="drop" if drop_seen else "keep",
         cases=len(cases),
+        users=cases.user_count,
         k=k,
         unknown_share=float(np.mean(cases.targets.items >= len(train.items))),
         models={
@@ -115,8 +118,9 @@ def _entrants(asked: list[Model] | None, holdout: Holdout, chosen: bool) -> dict
         import_module("matchstage.models.training.loop")
     entrants = {}
     for model in (Popular(), *[Repeat()] * holdout.train.repeats, Cooccurrence(), *asked):
-        changes = [f"{key}={to}" for key, to in model.model_dump(exclude_defaults=True).items()]
-        name = " ".join([model.name, *(["paper"] if model.preset == "paper" else changes)])
+        start = type(model)(preset=model.preset).model_dump()
+        changes = [f"{key}={to}" for key, to in model.model_dump().items() if to != start[key]]
+        name = " ".join([model.name, *["paper"] * (model.preset == "paper"), *changes])
         # A split that was asked for says how the model will be used.
         use = isinstance(model, Auto) and model.split == "auto" and chosen
         entrants[name] = model.model_copy(update={"split": holdout.kind}) if use else model
@@ -128,7 +132,8 @@ def _test(model: Model, job: Job, cases: Cases, k: int) -> tuple[Result, Floats,
     if model.sequential and not job.log.ordered:
         raise InputError("The log has no order. If its rows are in order, pass --ordered.")
     started = time.perf_counter()
-    ranker = model.recommender(job).with_index().ranker
+    fitted = model.recommender(job)
+    ranker = (fitted if len(fitted.items) <= EXACT_ITEMS else fitted.with_index()).ranker
     seconds, cutoffs = time.perf_counter() - started, sorted({k, metrics.CUTOFF})
     rows, _ = metrics.listed(ranker, cases, cutoffs[-1], job.drop_seen)
     values, repeats = breakdown.per_case(rows, cases, cutoffs), cases.repeats()

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from matchstage.evaluation.holdout import ENOUGH_USERS
 from matchstage.evaluation.intervals import Estimate
 from matchstage.recommender.record import Seen
 
@@ -47,6 +48,7 @@ class Comparison:
     split: str
     seen: Seen
     cases: int
+    users: int
     k: int
     unknown_share: float
     """Of the targets, those that the training part lacks. They are misses for every model."""
@@ -68,6 +70,11 @@ class Comparison:
     def verdict(self) -> str:
         best, *others = self.models
         said = f"{best} gives the best lists: NDCG@{self.k} {self._mean(best):.4f}."
+        if self.users < ENOUGH_USERS:
+            return (
+                f"{best} is ahead at NDCG@{self.k} {self._mean(best):.4f}, but the test has too "
+                f"few users ({self.users}) for a verdict."
+            )
         if tied := [name for name in others if self.models[name].difference.high >= 0]:
             fastest = min([best, *tied], key=lambda name: self.models[name].fit_seconds)
             return (

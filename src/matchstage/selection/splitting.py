@@ -5,7 +5,7 @@ from typing import cast, get_args
 
 from matchstage.data.interactions import Interactions
 from matchstage.errors import InputError
-from matchstage.evaluation.holdout import Holdout, Kind, hold_out, suited_kind
+from matchstage.evaluation.holdout import Holdout, Kind, hold_out, suited_holdout
 from matchstage.models.budget import seconds
 
 
@@ -16,4 +16,6 @@ def named_holdout(log: Interactions, split: str, seed: int) -> Holdout:
             f"There is no split {split!r}. Choose auto, users, sessions, last, time or time:30d."
         )
     period = timedelta(seconds=seconds(length, "time:")) if colon else None
-    return hold_out(log, suited_kind(log) if name == "auto" else cast(Kind, name), seed, period)
+    if name == "auto":
+        return suited_holdout(log, seed)
+    return hold_out(log, cast(Kind, name), seed, period)

@@ -19,7 +19,7 @@ from matchstage.data.interactions import Interactions
 from matchstage.data.reading.logs import read
 from matchstage.errors import InputError, whole_number
 from matchstage.evaluation import metrics
-from matchstage.evaluation.holdout import Holdout
+from matchstage.evaluation.holdout import ENOUGH_USERS, Holdout
 from matchstage.models.base import LEARNING_SHARE, Job, Model
 from matchstage.models.budget import Deadline, Duration, OutOfTime
 from matchstage.models.registry import model_named
@@ -63,6 +63,10 @@ def tune(
         raise InputError(f"{log.source} leaves nothing to tune on. Choose another --split.")
     study = _study(journal, _fingerprint(start, holdout, seed))
     notes.info(f"Tuning {', '.join(space)} on {holdout.description}: {len(cases):,} cases.")
+    if cases.user_count < ENOUGH_USERS:
+        notes.warning(
+            f"With {cases.user_count} users to test on, the best settings are mostly luck."
+        )
     if done := _done(study):
         notes.info(f"Going on from {len(done)} earlier trials in {journal}.")
     with machine.threads(threads):
@@ -70,7 +74,7 @@ def tune(
             if not _try(study, start, space, holdout, job, deadline):
                 break
         best, done = study.best_trial, _done(study)
-        tuned = _changed(start, best.params)
+        tuned = type(start)(**best.user_attrs["settings"])
         flags = " ".join(f"--set {key}={value}" for key, value in _rounded(best.params).items())
         notes.info(
             f"Best of {len(done)} trials: {FIGURE} {best.value:.4f}, against {done[0].value:.4f} "
@@ -154,7 +158,8 @@ def _try(
 
     label = " ".join(f"{key}={value}" for key, value in _rounded(changes).items()) or "as given"
     try:
-        fitted = _changed(start, changes).learn(replace(job, deadline=deadline, watch=watch))
+        model = type(start)(**start.model_dump() | _rounded(changes))
+        fitted = model.learn(replace(job, deadline=deadline, watch=watch))
     except (optuna.TrialPruned, InputError) as error:
         if not done:
             raise
@@ -166,6 +171,7 @@ def _try(
     cases = holdout.cases(job.drop_seen)
     figure = float(metrics.ndcg(fitted.ranker(job.log), cases, job.drop_seen).mean())
     trial.set_user_attr("seconds", time.monotonic() - started)
+    trial.set_user_attr("settings", model.settled(fitted).model_dump(mode="json"))
     study.tell(trial, figure)
     notes.info(f"Trial {len(done) + 1}: {FIGURE} {figure:.4f} ({label})")
     return True
@@ -182,7 +188,3 @@ def _suggest(trial: optuna.Trial, key: str, span: Between | tuple[Any, ...]) -> 
 def _rounded(changes: dict[str, Any]) -> dict[str, Any]:
     """What is printed is what is fitted."""
     return {key: float(f"{v:.3g}") if isinstance(v, float) else v for key, v in changes.items()}
-
-
-def _changed(model: Model, changes: dict[str, Any]) -> Model:
-    return type(model)(**model.model_dump() | _rounded(changes))

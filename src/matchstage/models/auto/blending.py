@@ -16,6 +16,7 @@ from matchstage.recommender.blend import Combiner
 from matchstage.recommender.channel import Channel
 
 LEAST_LESSONS = 20
+"""Users with a target among their candidates."""
 TRIAL_STEPS, FINAL_STEPS = 600, 4_000
 STEP_SECONDS = 0.002
 JUDGED_CASES = 10_000

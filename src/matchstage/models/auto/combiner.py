@@ -8,6 +8,7 @@ import numpy as np
 from matchstage.arrays import Floats, Ints, Mask
 from matchstage.models.auto.examples import Examples
 from matchstage.recommender.blend import Combiner
+from matchstage.recommender.candidates import CHANNEL_FEATURES, HISTORY_FEATURES
 
 HIDDEN, DEEPER = 32, 16
 SAMPLED = 48
@@ -108,6 +109,15 @@ def fit(lessons: Lessons, kept: list[int], most_steps: int, seed: int) -> Combin
         direct=combiner.direct * scales[0],
     )
     return Combiner(*(np.array(part, np.float32) for part in vars(folded).values()))
+
+
+def unfitted(channels: int, traits: int) -> Combiner:
+    """The product of an item's shares in the channels, where there is nothing to fit on."""
+    features = channels + HISTORY_FEATURES + traits
+    context = channels * CHANNEL_FEATURES + HISTORY_FEATURES
+    flat, combiner = _start(features, context, np.random.default_rng(0))
+    flat[:], combiner.direct[:channels] = 0, 1
+    return combiner
 
 
 def narrowed(combiner: Combiner, features: Mask, context: Mask) -> Combiner:

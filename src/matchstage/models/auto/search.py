@@ -4,15 +4,21 @@ import logging
 import math
 import time
 from dataclasses import dataclass, replace
-
-import numpy as np
+from typing import NamedTuple
 
 from matchstage.data.interactions import Interactions
 from matchstage.errors import InputError
 from matchstage.evaluation import metrics
-from matchstage.evaluation.holdout import Holdout, Kind, hold_out, suited_kind
+from matchstage.evaluation.holdout import (
+    ENOUGH_USERS,
+    Holdout,
+    hold_out,
+    suited_holdout,
+    suited_kinds,
+)
 from matchstage.machine import in_parallel
 from matchstage.models.auto.blending import JUDGED_CASES, Study, worth_keeping
+from matchstage.models.auto.combiner import unfitted
 from matchstage.models.auto.examples import traits
 from matchstage.models.auto.settings import Auto, members
 from matchstage.models.base import Fitted, Job, Model
@@ -23,7 +29,6 @@ from matchstage.recommender.blend import Blend
 from matchstage.recommender.channel import Channel
 
 FIGURE = f"ndcg@{metrics.CUTOFF}"
-LEAST_USERS = 30
 REFIT_GROWTH = 1.3
 BLENDING_BY_JUDGING = 15
 """Blending takes about this many times as long as judging the channels one by one."""
@@ -40,11 +45,18 @@ class Member:
     judging_seconds: float
 
 
+class Choice(NamedTuple):
+    members: list[Member]
+    blend: Blend | None
+    figure: float
+    why_not: str
+    """Of the other members."""
+
+
 def search(settings: Auto, job: Job) -> Fitted:
     log = job.log
-    kind = suited_kind(log) if settings.split == "auto" else settings.split
-    holdout = _holdout(settings, job, kind)
-    models = members(log, holdout.kind if holdout else kind)
+    holdout = _holdout(settings, job)
+    models = members(log, holdout.kind if holdout else suited_kinds(log)[0])
     if settings.networks and not can_train():
         job.note(f"PyTorch is not installed, so only the table models are tried. {GET_TORCH}")
     if not (settings.networks and can_train()):
@@ -59,12 +71,15 @@ def search(settings: Auto, job: Job) -> Fitted:
     job.note(f"{_shape(log)} Choosing on {holdout.description}: {len(holdout.kept):,} cases.")
     tried = _try_each(models, holdout, job)
     refit_seconds = 0 if holdout.train is log else _refit_seconds(tried)
-    chosen, blend, figure = _choose(tried, holdout, job, job.deadline.earlier(refit_seconds))
+    chosen, blend, figure, why_not = _choose(
+        tried, holdout, job, job.deadline.earlier(refit_seconds)
+    )
     names = [member.model.name for member in chosen]
     others = [member.model.name for member in tried if member not in chosen]
     job.note(
-        f"Chose {' + '.join(names)}: NDCG@{metrics.CUTOFF} {figure:.4f}."
-        + (f" Dropped {', '.join(others)}, which added nothing." if others else "")
+        f"Chose {' + '.join(names)}{', under a combiner' if blend else ''}: "
+        f"NDCG@{metrics.CUTOFF} {figure:.4f}."
+        + (f" Dropped {', '.join(others)}, {why_not}." if others else "")
     )
     channels = [member.channel for member in chosen]
     if holdout.train is not log:
@@ -76,19 +91,25 @@ def search(settings: Auto, job: Job) -> Fitted:
     return Fitted(channels, figures, blend and replace(blend, traits=traits(log)), used)
 
 
-def _holdout(settings: Auto, job: Job, kind: Kind) -> Holdout | None:
+def _holdout(settings: Auto, job: Job) -> Holdout | None:
     """None if the log is too small for one."""
+    log = job.log
     if job.validation is not None:
-        single = job.log.sequential and job.validation.targets.lengths.max() == 1
-        kind = "last" if single and settings.split == "auto" else kind
-        return Holdout(kind, "the validation part given", job.log, job.validation)
-    try:
-        holdout = hold_out(job.log, kind, job.seed)
-    except InputError:
-        if settings.split != "auto":
-            raise
-        return None
-    return holdout if len(np.unique(holdout.cases(job.drop_seen).users)) >= LEAST_USERS else None
+        single = log.sequential and job.validation.targets.lengths.max() == 1
+        kind = (
+            ("last" if single else suited_kinds(log)[0])
+            if settings.split == "auto"
+            else settings.split
+        )
+        return Holdout(kind, "the validation part given", log, job.validation)
+    if settings.split != "auto":
+        holdout = hold_out(log, settings.split, job.seed)
+    else:
+        try:
+            holdout = suited_holdout(log, job.seed)
+        except InputError:
+            return None
+    return holdout if holdout.cases(job.drop_seen).user_count >= ENOUGH_USERS else None
 
 
 def _shape(log: Interactions) -> str:
@@ -97,14 +118,34 @@ def _shape(log: Interactions) -> str:
 
 
 def _unvalidated(models: list[Model], job: Job) -> Fitted:
-    wanted = "cooccurrence" if job.log.sequential else "ease"
-    model = next(model for model in models if model.name == wanted)
+    wanted = "repeat", "cooccurrence" if job.log.sequential else "ease"
+    models = [model for model in models if model.name in wanted]
     try:
-        fitted = model.learn(replace(job, quiet=True))
+        channels = [model.learn(replace(job, quiet=True)).channels[0] for model in models]
     except OutOfTime:
-        fitted = (model := Popular()).learn(job)
-    job.note(f"Too few users to choose on, so this is {model.name} alone.")
-    return replace(fitted, settings={model.name: model.model_dump(mode="json")})
+        models, channels = [Popular()], Popular().learn(job).channels
+    job.note(f"Too few users to choose on, so this is {' + '.join(m.name for m in models)}.")
+    used = {model.name: model.model_dump(mode="json") for model in models}
+    return Fitted(channels, {}, _unfitted_blend(len(channels), job.log), used)
+
+
+def _unfitted_blend(channels: int, log: Interactions) -> Blend | None:
+    if channels == 1:
+        return None
+    combiner = unfitted(channels, (known := traits(log)).shape[1])
+    return Blend(known, False, combiner, combiner)
+
+
+def _plain_choice(tried: list[Member], holdout: Holdout, job: Job, why_not: str) -> Choice:
+    """With no fitted combiner. `repeat` is never alone, since it has no list of new items."""
+    repeat = [member for member in tried if member.model.name == "repeat"]
+    best = max((member for member in tried if member not in repeat), key=lambda one: one.figure)
+    if not repeat:
+        return Choice([best], None, best.figure, why_not)
+    both, blend = [*repeat, best], _unfitted_blend(2, holdout.train)
+    ranker = Fitted([member.channel for member in both], {}, blend).ranker(holdout.train)
+    cases = holdout.cases(job.drop_seen).spread(JUDGED_CASES)
+    return Choice(both, blend, float(metrics.ndcg(ranker, cases, job.drop_seen).mean()), why_not)
 
 
 def _refit_seconds(tried: list[Member]) -> float:
@@ -137,21 +178,16 @@ def _try_each(models: list[Model], holdout: Holdout, job: Job) -> list[Member]:
         seconds = time.monotonic() - started
         figure = float(metrics.ndcg(fitted.ranker(holdout.train), cases, job.drop_seen).mean())
         judged = time.monotonic() - started - seconds
-        tried.append(Member(model, fitted.channels[0], figure, seconds, judged))
+        tried.append(Member(model.settled(fitted), fitted.channels[0], figure, seconds, judged))
         job.note(f"  {model.name}: NDCG@{metrics.CUTOFF} {figure:.4f} alone ({seconds:.1f} s)")
     return tried
 
 
-def _choose(
-    tried: list[Member], holdout: Holdout, job: Job, deadline: Deadline
-) -> tuple[list[Member], Blend | None, float]:
-    """The best one alone, unless a blend beats it."""
-    best = max(tried, key=lambda member: member.figure)
-    alone = [best], None, best.figure
+def _choose(tried: list[Member], holdout: Holdout, job: Job, deadline: Deadline) -> Choice:
     gathering = 2 * sum(member.judging_seconds for member in tried)
     gathering *= max(len(holdout.kept) / JUDGED_CASES, 1)
     if len(tried) == 1 or deadline.left < 2 * gathering + 1:
-        return alone
+        return _plain_choice(tried, holdout, job, "with no time to blend them")
     channels, known = [member.channel for member in tried], traits(holdout.train)
     ordered = holdout.train.sequential and (holdout.kind != "users" or _timed(holdout.train))
     studies = {
@@ -159,16 +195,17 @@ def _choose(
         for drop in (job.drop_seen, not job.drop_seen)
     }
     if (own := studies[job.drop_seen]) is None:
-        return alone
+        return _plain_choice(tried, holdout, job, "with too few hits to blend them on")
     other = studies[not job.drop_seen] or own
     # `similar` drops seen items whatever the rule, so where they are kept both count.
     judges = [own] if job.drop_seen or other is own else [own, other]
     kept, figures = worth_keeping(judges, len(tried), deadline.share(0.6))
-    if figures[0] <= best.figure and len(judges) == 1:
-        return alone
+    if job.drop_seen and figures[0] <= max(member.figure for member in tried):
+        return _plain_choice(tried, holdout, job, "which added nothing")
     both = (other, own) if job.drop_seen else (own, other)
     keep, drop = in_parallel(lambda study: study.combiner(kept, deadline.share(0.5)), both)
-    return [tried[at] for at in kept], Blend(known, ordered, keep, drop), figures[0]
+    blend = Blend(known, ordered, keep, drop)
+    return Choice([tried[at] for at in kept], blend, figures[0], "which added nothing")
 
 
 def _timed(log: Interactions) -> bool:

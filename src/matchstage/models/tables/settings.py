@@ -3,7 +3,7 @@
 import logging
 from abc import abstractmethod
 from dataclasses import replace
-from typing import Annotated, ClassVar, Literal
+from typing import Annotated, ClassVar, Literal, Self
 
 import numpy as np
 from pydantic import Field, PositiveFloat
@@ -46,7 +46,7 @@ class Table(Model):
         rise = np.asarray(log.recent.trend**self.trend, np.float32)
         table = self.table(job, half_life, rise)
         taught = np.diff(table.offsets) > 0
-        if not len(table.targets) and len(table.values):
+        if table.is_dense:
             taught = np.asarray(table.values.reshape(len(table), -1).any(1))
         encoder = replace(self.encoder(log), half_life=half_life)
         return Fitted(
@@ -159,7 +159,7 @@ class EASE(Table):
     }
     ordered_space: ClassVar[Space] = {"step": Between(0.4, 1.0)}
 
-    ridge: PositiveFloat | None = None
+    ridge: Annotated[float, Field(gt=0, le=1e12)] | None = None
     """Larger values trust rare co-occurrences less. None is twice an item's mean user count."""
     dropout: Annotated[float, Field(ge=0, le=0.99)] = 0.55
     """Adds p / (1 - p) times an item's user count to its ridge."""
@@ -180,3 +180,8 @@ class EASE(Table):
 
     def encoder(self, log: Interactions) -> TriggerEncoder:
         return TriggerEncoder(self.step)
+
+    def settled(self, fitted: Fitted) -> Self:
+        table = fitted.channels[0].index
+        assert isinstance(table, TableIndex)
+        return self if table.is_dense else self.model_copy(update={"solver": "sparse"})

@@ -47,6 +47,10 @@ class Interactions:
         """Whether histories are sequences. Otherwise they are sets."""
         return bool(self.choices.time or self.choices.position or self.choices.ordered)
 
+    @property
+    def timed(self) -> bool:
+        return self.histories.times is not None
+
     @cached_property
     def sets(self) -> Histories:
         return self.histories.sets()

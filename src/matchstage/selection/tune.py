@@ -90,7 +90,7 @@ def tune(
 
 def _space(model: Model, log: Interactions) -> Space:
     space = model.space | (model.ordered_space if log.sequential else {})
-    space |= model.timed_space if log.histories.times is not None else {}
+    space |= model.timed_space if log.timed else {}
     space = {key: span for key, span in space.items() if key not in model.model_fields_set}
     if not space:
         raise InputError(

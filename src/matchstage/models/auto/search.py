@@ -3,8 +3,7 @@
 import logging
 import math
 import time
-from dataclasses import dataclass, replace
-from typing import NamedTuple
+from dataclasses import replace
 
 from matchstage.data.interactions import Interactions
 from matchstage.errors import InputError
@@ -16,16 +15,14 @@ from matchstage.evaluation.holdout import (
     suited_holdout,
     suited_kinds,
 )
-from matchstage.machine import in_parallel
-from matchstage.models.auto.blending import JUDGED_CASES, Study, worth_keeping
-from matchstage.models.auto.combiner import unfitted
+from matchstage.models.auto.blending import JUDGED_CASES
+from matchstage.models.auto.choice import Member, choose, unfitted_blend
 from matchstage.models.auto.examples import traits
 from matchstage.models.auto.settings import Auto, members
 from matchstage.models.base import Fitted, Job, Model
 from matchstage.models.budget import Deadline, OutOfTime
 from matchstage.models.popular import Popular
 from matchstage.models.training.settings import GET_TORCH, Neural, can_train
-from matchstage.recommender.blend import Blend
 from matchstage.recommender.channel import Channel
 
 FIGURE = f"ndcg@{metrics.CUTOFF}"
@@ -34,23 +31,6 @@ BLENDING_BY_JUDGING = 15
 """Blending takes about this many times as long as judging the channels one by one."""
 NETWORK_START_SECONDS, NETWORK_SECONDS_AN_EVENT = 3.0, 5e-6
 """The least in which a network learns anything."""
-
-
-@dataclass(frozen=True, eq=False)
-class Member:
-    model: Model
-    channel: Channel
-    figure: float
-    seconds: float
-    judging_seconds: float
-
-
-class Choice(NamedTuple):
-    members: list[Member]
-    blend: Blend | None
-    figure: float
-    why_not: str
-    """Of the other members."""
 
 
 def search(settings: Auto, job: Job) -> Fitted:
@@ -71,7 +51,7 @@ def search(settings: Auto, job: Job) -> Fitted:
     job.note(f"{_shape(log)} Choosing on {holdout.description}: {len(holdout.kept):,} cases.")
     tried = _try_each(models, holdout, job)
     refit_seconds = 0 if holdout.train is log else _refit_seconds(tried)
-    chosen, blend, figure, why_not = _choose(
+    chosen, blend, figure, why_not = choose(
         tried, holdout, job, job.deadline.earlier(refit_seconds)
     )
     names = [member.model.name for member in chosen]
@@ -114,7 +94,7 @@ def _holdout(settings: Auto, job: Job) -> Holdout | None:
 
 def _shape(log: Interactions) -> str:
     form = "sequences" if log.sequential else "sets"
-    return f"Histories are {form}, {'with' if _timed(log) else 'without'} times."
+    return f"Histories are {form}, {'with' if log.timed else 'without'} times."
 
 
 def _unvalidated(models: list[Model], job: Job) -> Fitted:
@@ -126,26 +106,7 @@ def _unvalidated(models: list[Model], job: Job) -> Fitted:
         models, channels = [Popular()], Popular().learn(job).channels
     job.note(f"Too few users to choose on, so this is {' + '.join(m.name for m in models)}.")
     used = {model.name: model.model_dump(mode="json") for model in models}
-    return Fitted(channels, {}, _unfitted_blend(len(channels), job.log), used)
-
-
-def _unfitted_blend(channels: int, log: Interactions) -> Blend | None:
-    if channels == 1:
-        return None
-    combiner = unfitted(channels, (known := traits(log)).shape[1])
-    return Blend(known, False, combiner, combiner)
-
-
-def _plain_choice(tried: list[Member], holdout: Holdout, job: Job, why_not: str) -> Choice:
-    """With no fitted combiner. `repeat` is never alone, since it has no list of new items."""
-    repeat = [member for member in tried if member.model.name == "repeat"]
-    best = max((member for member in tried if member not in repeat), key=lambda one: one.figure)
-    if not repeat:
-        return Choice([best], None, best.figure, why_not)
-    both, blend = [*repeat, best], _unfitted_blend(2, holdout.train)
-    ranker = Fitted([member.channel for member in both], {}, blend).ranker(holdout.train)
-    cases = holdout.cases(job.drop_seen).spread(JUDGED_CASES)
-    return Choice(both, blend, float(metrics.ndcg(ranker, cases, job.drop_seen).mean()), why_not)
+    return Fitted(channels, {}, unfitted_blend(len(channels), job.log), used)
 
 
 def _refit_seconds(tried: list[Member]) -> float:
@@ -181,35 +142,6 @@ def _try_each(models: list[Model], holdout: Holdout, job: Job) -> list[Member]:
         tried.append(Member(model.settled(fitted), fitted.channels[0], figure, seconds, judged))
         job.note(f"  {model.name}: NDCG@{metrics.CUTOFF} {figure:.4f} alone ({seconds:.1f} s)")
     return tried
-
-
-def _choose(tried: list[Member], holdout: Holdout, job: Job, deadline: Deadline) -> Choice:
-    gathering = 2 * sum(member.judging_seconds for member in tried)
-    gathering *= max(len(holdout.kept) / JUDGED_CASES, 1)
-    if len(tried) == 1 or deadline.left < 2 * gathering + 1:
-        return _plain_choice(tried, holdout, job, "with no time to blend them")
-    channels, known = [member.channel for member in tried], traits(holdout.train)
-    ordered = holdout.train.sequential and (holdout.kind != "users" or _timed(holdout.train))
-    studies = {
-        drop: Study.of(channels, known, ordered, holdout.cases(drop), drop, job.seed)
-        for drop in (job.drop_seen, not job.drop_seen)
-    }
-    if (own := studies[job.drop_seen]) is None:
-        return _plain_choice(tried, holdout, job, "with too few hits to blend them on")
-    other = studies[not job.drop_seen] or own
-    # `similar` drops seen items whatever the rule, so where they are kept both count.
-    judges = [own] if job.drop_seen or other is own else [own, other]
-    kept, figures = worth_keeping(judges, len(tried), deadline.share(0.6))
-    if job.drop_seen and figures[0] <= max(member.figure for member in tried):
-        return _plain_choice(tried, holdout, job, "which added nothing")
-    both = (other, own) if job.drop_seen else (own, other)
-    keep, drop = in_parallel(lambda study: study.combiner(kept, deadline.share(0.5)), both)
-    blend = Blend(known, ordered, keep, drop)
-    return Choice([tried[at] for at in kept], blend, figures[0], "which added nothing")
-
-
-def _timed(log: Interactions) -> bool:
-    return log.histories.times is not None
 
 
 def _refit(chosen: list[Member], job: Job) -> list[Channel]:

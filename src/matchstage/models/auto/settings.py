@@ -38,7 +38,6 @@ def members(log: Interactions, kind: Kind) -> list[Model]:
     models: list[Model] = [Popular(), *[Repeat()] * log.repeats]
     if kind in ("sessions", "last"):
         return [*models, Cooccurrence(), EASE(step=SESSION_STEP), *[GRU4Rec()] * log.sequential]
-    timed = log.histories.times is not None
-    if not timed:
+    if not log.timed:
         return [*models, Cooccurrence(window=0), EASE(), RecVAE()]
     return [*models, Cooccurrence(), EASE(), RecVAE(), *[GRU4Rec()] * log.sequential]

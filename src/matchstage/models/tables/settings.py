@@ -42,7 +42,7 @@ class Table(Model):
         if half_life == "auto":
             times = log.histories.times if log.half_life else None
             half_life = None if times is None else recency.span(times) / HALF_LIVES_A_LOG
-        half_life = None if log.histories.times is None else half_life
+        half_life = half_life if log.timed else None
         rise = np.asarray(log.recent.trend**self.trend, np.float32)
         table = self.table(job, half_life, rise)
         taught = np.diff(table.offsets) > 0
@@ -91,7 +91,7 @@ class Repeat(Table):
         return TableIndex.diagonal(values.astype(np.float32))
 
     def encoder(self, log: Interactions) -> TriggerEncoder:
-        by_order = log.sequential and log.histories.times is None
+        by_order = log.ordered and not log.timed
         return TriggerEncoder(self.step or (REPEAT_STEP if by_order else 1.0), counted=True)
 
 

@@ -11,11 +11,15 @@ from matchstage.index.base import NO_ITEM, Queries, Top
 from matchstage.index.batches import in_batches
 from matchstage.index.exact import ExactIndex
 from matchstage.index.filters import Filter
+from matchstage.storage import large
 
 ROUNDING = 1e-5
 """Scores this close, as a share of the list's typical or last score, count as equal."""
 MISSES_SPENT = 0.85
 """The rest of the misses that the recall allows are kept for queries unlike the sample."""
+HUGE_BYTES = 2**32
+HUGE_SAMPLE, HUGE_AT_ONCE = 200, 32
+"""Each query then costs seconds of exact search, and each candidate maps the pages around it."""
 
 
 class Trial(NamedTuple):
@@ -49,7 +53,10 @@ def calibrate(
     index: ApproximateIndex, sample: Queries, where: Filter, k: int, recall: float
 ) -> tuple[ApproximateIndex, float]:
     """The index at its chosen effort, and its work. Its recall is short only if none is enough."""
-    exact = ExactIndex(index.vectors, index.bias)
+    exact, huge = ExactIndex(index.vectors, index.bias), index.vectors.nbytes > HUGE_BYTES
+    rows = np.arange(min(len(sample), HUGE_SAMPLE) if huge else len(sample))
+    sample, where = sample.take(rows), where.take(rows)
+    runs = np.array_split(rows, max(len(rows) // HUGE_AT_ONCE, 1) if huge else 1)
     truth, top = in_batches(exact.search, sample, k, where), -(-k // 10)
 
     def attempt(effort: Effort) -> Trial:
@@ -60,7 +67,11 @@ def calibrate(
             works.append(work)
             return top
 
-        found = in_batches(search, sample, k, where).scores
+        found = np.empty_like(truth.scores)
+        for run in runs:
+            found[run] = in_batches(search, sample.take(run), k, where.take(run)).scores
+            if huge:
+                large.release(index.vectors)
         whole = recalls(found, truth)
         # The top of a list is what users see, and can be the harder part to find.
         head = recalls(found[:, :top], Top(truth.rows[:, :top], truth.scores[:, :top]))

@@ -54,7 +54,7 @@ def choose(
         exact.vectors, exact.bias, queries
     )
     index, work = calibrate(built, queries, where, k, recall)
-    measured = f"recall {index.recall:.3f} of the exact top {k:,} on {len(queries):,} queries"
+    measured = f"recall {index.recall:.3f} of the exact top {k:,} on sample queries"
     reached = index.recall is not None and index.recall >= recall
     # A sample can show that few items are missed, but never that none is.
     if kind == "auto" and (not reached or work > WORTHWHILE_WORK or recall == 1):

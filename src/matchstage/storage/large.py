@@ -22,11 +22,12 @@ def runs(array: np.ndarray, rows: int | None = None) -> Iterator[slice]:
         yield slice(first, min(first + step, len(array)))
         held += step * row_bytes
         if held > RESIDENT_BYTES or (first + step >= len(array) and array.nbytes > RESIDENT_BYTES):
-            _release(array)
+            release(array)
             held = 0
 
 
-def _release(array: Any) -> None:
+def release(array: Any) -> None:
+    """Hand a mapped array's pages back to the system's cache."""
     while isinstance(array, np.ndarray | memoryview):
         array = array.base if isinstance(array, np.ndarray) else array.obj
     # A writable map may be copy-on-write, and would lose its changes.

@@ -1,6 +1,10 @@
 """`matchstage fit LOG -o MODEL` with no options, on each data set's test part."""
 
 import json
+from datetime import timedelta
+
+import numpy as np
+import polars as pl
 
 import matchstage as ms
 from benchmarks.measure import matchstage, run_parts
@@ -29,6 +33,30 @@ def part(name, figures, *tests):
     return run
 
 
+def updates(data, scratch):
+    """The shop's last 30 days of training data, one command a day, against one fit of them all."""
+    folder, model = data / "online-retail", scratch / "m"
+    train = ms.read(folder / "train.csv.gz").table()
+    start = train["time"].max() - timedelta(days=30)
+    train.filter(pl.col("time") <= start).write_csv(scratch / "early.csv")
+    matchstage("fit", scratch / "early.csv", "-o", model)
+    times = []
+    for _, day in (
+        train.filter(pl.col("time") > start).sort("time").group_by_dynamic("time", every="1d")
+    ):
+        day.write_csv(scratch / "day.csv")
+        times.append(matchstage("update", model, scratch / "day.csv", "-o", model).seconds)
+    fit = matchstage("fit", folder / "train.csv.gz", "-o", scratch / "fresh").seconds
+    print(
+        f"{len(times)} updates: median {np.median(times):.1f} s, most {max(times):.1f} s; fit {fit:.1f} s"
+    )
+    for seen in ("keep", "drop"):
+        parts = folder / "train.csv.gz", folder / "test_targets.csv.gz"
+        for path in (model, scratch / "fresh"):
+            found = ms.evaluate(ms.load(path), *parts, k=20, seen=seen).metrics["ndcg@20"]
+            print(f"    {path.name}, {seen}: NDCG@20 {found.mean:.4f}", flush=True)
+
+
 USERS = ["--histories", "test_history", "--targets", "test_targets"]
 SHOP = ["--histories", "train", "--targets", "test_targets", "--seen"]
 PARTS = [
@@ -41,4 +69,4 @@ PARTS = [
 ]
 
 if __name__ == "__main__":
-    run_parts(__doc__, *PARTS)
+    run_parts(__doc__, *PARTS, updates)

@@ -12,7 +12,7 @@ import torch
 import matchstage as ms
 from matchstage.evaluation.holdout import hold_out, suited_holdout
 from matchstage.models import budget
-from matchstage.models.auto import combiner, search
+from matchstage.models.auto import choice, combiner, search
 from matchstage.models.auto.examples import Examples, traits
 from matchstage.models.base import Job
 from matchstage.models.tables import ease
@@ -98,10 +98,9 @@ def test_the_combiners_gradient_is_autograds():
     x, c = torch.tensor(features), torch.tensor(context).repeat_interleave(torch.tensor([3, 4]), 0)
     hidden = (x @ w["first"] + c @ w["of_context"] + w["first_bias"]).relu()
     scores = (hidden @ w["second"] + w["second_bias"]).relu() @ w["last"] + x @ w["direct"]
-    logs = torch.cat(
-        [part.log_softmax(0) for part in (scores + torch.tensor(shifts)).split([3, 4])]
-    )
-    (-logs @ torch.tensor(wanted)).backward()
+    lists = (scores + w["last_bias"] + torch.tensor(shifts)).split([3, 4])
+    losses = [combiner.ANCHOR / 2 * s.logsumexp(0) ** 2 - s.log_softmax(0) for s in lists]
+    (torch.cat(losses) @ torch.tensor(wanted)).backward()
     for name, part in vars(found).items():
         np.testing.assert_allclose(part, w[name].grad, atol=1e-6)
 
@@ -235,7 +234,7 @@ class TestTheFutureStaysHidden:
 
     def test_from_autos_channels_and_their_traits(self, planted, monkeypatch):
         seen = []
-        monkeypatch.setattr(search, "traits", lambda log: seen.append(log) or traits(log))
+        monkeypatch.setattr(choice, "traits", lambda log: seen.append(log) or traits(log))
         model = TABLES.fit(planted)
         late = seen[0].items.rows(list(self.PLANTED))
         assert seen[0].popularity()[late].tolist() == [1] * 10

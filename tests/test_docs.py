@@ -21,6 +21,11 @@ def test_a_page_runs_from_top_to_bottom(blocks, shop, split, cli, tmp_path, monk
     monkeypatch.chdir(tmp_path)
     shop.orders.write_csv("orders.csv")
     shop.products.write_csv("products.csv")
+    Path("today.csv").write_text(
+        "customer,product,date\nnew,K003,2027-01-02\nnew,K999,2027-01-02\n"
+    )
+    Path("garden.txt").write_text("G120\nG121\nG122\n")
+    Path("leavers.txt").write_text("10003\n")
     Path("sold-out.txt").write_text("K001\n")
     for name, part in (("shown.csv", split.histories), ("hidden.csv", split.targets)):
         Path(name).write_text("\n".join(map(",".join, [("user", "item"), *pairs_of(part)])))

@@ -17,6 +17,8 @@ _HOMES = {
     "Interest": "recommender.results",
     "evaluate": "evaluation.evaluate",
     "compare": "selection.compare",
+    "update": "models.updating",
+    "Explanation": "recommender.results",
     "tune": "selection.tune",
     "write_report": "report.page",
     "threads": "machine",
@@ -32,8 +34,10 @@ if TYPE_CHECKING:
     from matchstage.evaluation.evaluate import evaluate as evaluate
     from matchstage.machine import threads as threads
     from matchstage.models.registry import *  # noqa: F403
+    from matchstage.models.updating import update as update
     from matchstage.recommender.recommender import Recommender as Recommender
     from matchstage.recommender.recommender import load as load
+    from matchstage.recommender.results import Explanation as Explanation
     from matchstage.recommender.results import Hits as Hits
     from matchstage.recommender.results import Interest as Interest
     from matchstage.report.page import write_report as write_report

@@ -1,5 +1,6 @@
 """The array types that pass between modules."""
 
+import hashlib
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -17,6 +18,13 @@ def read_only(array: np.ndarray) -> np.ndarray:
     view = array.view()
     view.flags.writeable = False
     return view
+
+
+def digest(*arrays: np.ndarray | None) -> str:
+    hashed = hashlib.sha256()
+    for array in arrays:
+        hashed.update(b"" if array is None else np.ascontiguousarray(array).data)
+    return hashed.hexdigest()
 
 
 def plain(array: np.ndarray, dtype: np.dtype) -> np.ndarray:

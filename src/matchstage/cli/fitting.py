@@ -69,6 +69,9 @@ def fit(
     ] = None,
     valid_targets: Annotated[Path | None, typer.Option(metavar="LOG", help="Its answers.")] = None,
     no_histories: NoHistories = False,
+    resume: Annotated[
+        bool, typer.Option("--resume", help="Go on from MODEL.checkpoint, after an interruption.")
+    ] = False,
     seed: Seed = 0,
     threads: Threads = None,
     device: Device = "cpu",
@@ -77,7 +80,9 @@ def fit(
 ) -> None:
     """Learn a model from a log, and save it as one file."""
     started = time.monotonic()
-    check_output(output, log, catalog, valid_histories, valid_targets)
+    inputs = log, catalog, valid_histories, valid_targets
+    check_output(output, *inputs)
+    check_output(checkpoint := output.with_name(f"{output.name}.checkpoint"), *inputs)
     if (valid_histories is None) != (valid_targets is None):
         raise InputError("Give --valid-histories and --valid-targets together, or neither.")
     with limited_to(threads):
@@ -100,10 +105,13 @@ def fit(
             index=index,
             recall=recall,
             budget=left(),
+            checkpoint=checkpoint,
+            resume=resume,
             seed=seed,
             device=device,
         )
     save(replace(fitted, names=names), output, no_histories, started)
+    checkpoint.unlink(missing_ok=True)
 
 
 def save(fitted: "Recommender", output: Path, no_histories: bool, started: float) -> None:

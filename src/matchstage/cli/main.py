@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from matchstage import __version__
-from matchstage.cli import demo, evaluating, fitting, indexing, recommending, selecting
+from matchstage.cli import demo, evaluating, fitting, indexing, recommending, selecting, updating
 from matchstage.cli.terminal import printable
 from matchstage.errors import InputError
 
@@ -24,10 +24,12 @@ for command in (
     fitting.fit,
     recommending.recommend,
     recommending.similar,
+    recommending.explain,
     recommending.interests,
     evaluating.evaluate,
     selecting.compare,
     selecting.tune,
+    updating.update,
     indexing.index,
     indexing.export,
     fitting.settings,

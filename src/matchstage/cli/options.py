@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
+from matchstage.data.reading.files import files_of
 from matchstage.errors import InputError
 from matchstage.storage.atomic import check_writable
 
@@ -39,7 +40,10 @@ Recall = Annotated[
     float, typer.Option(metavar="R", help="The share of the exact top 100 that the index finds.")
 ]
 LogFile = Annotated[
-    Path, typer.Argument(metavar="LOG", help="CSV, TSV, gzip or Parquet; - for standard input.")
+    Path,
+    typer.Argument(
+        metavar="LOG", help="A table, a folder or pattern of them, or - for standard input."
+    ),
 ]
 Seen = Annotated[
     Literal["keep", "drop"] | None,
@@ -154,7 +158,8 @@ def time_left(budget: str | None, started: float) -> Callable[[], float | None]:
 
 def check_output(output: Path, *inputs: Path | None) -> None:
     check_writable(output)
-    if output.exists() and any(path and path.exists() and output.samefile(path) for path in inputs):
+    files = (file for path in inputs if path for file in files_of(path)[0])
+    if output.exists() and any(file.exists() and output.samefile(file) for file in files):
         raise InputError(
             f"-o {output} would overwrite an input of this command. Choose another name."
         )

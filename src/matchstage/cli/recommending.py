@@ -1,4 +1,4 @@
-"""The commands that make lists: recommend, similar and interests."""
+"""The commands that make lists: recommend, similar, explain and interests."""
 
 import csv
 import logging
@@ -98,6 +98,27 @@ def similar(
             _write_one(fitted.similar(item, k, **filters), item, output)
 
 
+def explain(
+    model: ModelFile,
+    item: Annotated[str, typer.Argument(metavar="ITEM", help="The item that was recommended.")],
+    items: Items = None,
+    user: User = None,
+    k: Count = 10,
+    seen: Seen = None,
+    output: Output = None,
+) -> None:
+    """List the items of a history without which ITEM's score would fall most."""
+    if items is None and user is None:
+        raise InputError("Say whose recommendation, with --items or --user.")
+    fitted, _ = _open(model, None, None, output)
+    found = fitted.explain(item, _history(items), k, user=user, seen=seen)
+    _note_unknown(found.unknown, found.score is None)
+    if found.score is not None:
+        name = "" if fitted.names is None else fitted.names.take(fitted.item_rows([found.item]))[0]
+        notes.info(f"{' '.join([found.item, name]).strip()} scores {found.score:.4f}.")
+    lists.write([found.table(named=fitted.names is not None)], output)
+
+
 def interests(
     model: ModelFile,
     items: Items = None,
@@ -159,13 +180,17 @@ def _ids(fitted: "Recommender", paths: list[Path], encoding: str | None) -> list
 
 
 def _write_one(hits: "Hits", owner: str | None, output: Path | None) -> None:
-    if hits.unknown:
-        notes.warning(f"Skipped items that the model does not know: {_some(hits.unknown)}.")
-    if hits.fallback:
-        notes.warning(
-            "The model knows nothing of this history, so these are popular items (the fallback)."
-        )
+    _note_unknown(hits.unknown, hits.fallback)
     lists.write([hits.table(owner and owner.strip().encode(errors="replace").decode())], output)
+
+
+def _note_unknown(unknown: list[str], fallback: bool) -> None:
+    if unknown:
+        notes.warning(f"Skipped items that the model does not know: {_some(unknown)}.")
+    if fallback:
+        notes.warning(
+            "The model knows nothing of this history, so it gets popular items (the fallback)."
+        )
 
 
 def _some(ids: list[str]) -> str:

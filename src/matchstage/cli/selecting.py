@@ -105,9 +105,9 @@ def tune(
     reading: Reading,
 ) -> None:
     """Search a model's settings, and save the best. Run it again to go on from MODEL.trials."""
-    started, journal = time.monotonic(), output.with_name(f"{output.name}.trials")
-    for path in (output, journal):
-        check_output(path, log, catalog)
+    started = time.monotonic()
+    check_output(output, log, catalog)
+    check_output(journal := output.with_name(f"{output.name}.trials"), log, catalog)
     with limited_to(threads):
         import matchstage as ms
         from matchstage.data.reading.lists import read_names

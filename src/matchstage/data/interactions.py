@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from matchstage.arrays import Ints, Mask
+from matchstage.arrays import Ints, Mask, digest
 from matchstage.data import order, recency
 from matchstage.data.choices import Choices
 from matchstage.data.histories import Histories
@@ -93,6 +93,11 @@ class Interactions:
     def popularity(self) -> Ints:
         """How many users touched each item."""
         return np.bincount(self.sets.items, minlength=len(self.items))
+
+    def digest(self) -> str:
+        """The same for the same ids and events, whatever file they came from."""
+        ids = [array for texts in (self.users, self.items) for array in (texts.utf8, texts.offsets)]
+        return digest(*ids, *vars(self.histories).values())
 
     def note_order(self) -> None:
         """For whoever takes histories as sequences: say where the log does not give the order."""

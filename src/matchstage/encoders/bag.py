@@ -22,10 +22,15 @@ class BagEncoder:
 
     def encode(self, histories: Histories) -> Queries:
         sets = histories.untimed().sets()
-        sums = np.zeros((len(sets), self.table.shape[1]), np.float32)
-        _add_rows(read_only(self.table), sets.offsets, sets.items, sums)
+        sums = row_sums(self.table, sets)
         sums *= unit_weights(sets)[:, None]
         return Queries(run(self.network, sums))
+
+
+def row_sums(table: Floats, sets: Histories) -> Floats:
+    sums = np.zeros((len(sets), table.shape[1]), np.float32)
+    _add_rows(read_only(table), sets.offsets, sets.items, sums)
+    return sums
 
 
 def unit_weights(sets: Histories) -> Floats:

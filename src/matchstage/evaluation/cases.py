@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from matchstage.arrays import Ints, Mask
+from matchstage.arrays import Ints, Mask, digest
 from matchstage.data.histories import Histories, offsets_of
 from matchstage.data.interactions import Interactions
 from matchstage.data.vocabulary import Vocabulary
@@ -66,6 +66,10 @@ class Cases:
             self.targets.take(cases),
             self.users[cases],
         )
+
+    def digest(self) -> str:
+        events = *vars(self.events).values(), *vars(self.targets).values()
+        return digest(*events, self.starts, self.lengths)
 
     def spread(self, most: int) -> Cases:
         """No more cases than that, evenly spaced."""

@@ -3,20 +3,24 @@
 from __future__ import annotations
 
 import logging
+import os
 from abc import abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Any, ClassVar, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, ValidationError
 
 from matchstage import machine
+from matchstage.arrays import Ints
 from matchstage.data.interactions import Interactions
 from matchstage.data.reading.logs import read
 from matchstage.errors import InputError, whole_number
 from matchstage.evaluation.cases import Cases, held_out_cases, note_leak
 from matchstage.index.choosing import RECALL, check_request
 from matchstage.models.budget import Deadline, Duration
+from matchstage.models.checkpoint import Checkpoint
 from matchstage.models.space import Space
 from matchstage.recommender.blend import Blend
 from matchstage.recommender.channel import FALLBACK, Channel, popular_channel
@@ -46,6 +50,7 @@ class Job:
     """It is one of many fits, whose caller reports on them."""
     watch: Callable[[int, float], None] | None = None
     """Told each cycle's validation figure. It may raise, to give the fit up."""
+    checkpoint: Checkpoint | None = None
 
     def note(self, message: str, level: int = logging.INFO) -> None:
         notes.log(logging.DEBUG if self.quiet else level, message)
@@ -116,6 +121,8 @@ class Model(BaseModel):
         index: str = "auto",
         recall: float = RECALL,
         budget: Duration | None = None,
+        checkpoint: str | os.PathLike[str] | None = None,
+        resume: bool = False,
         seed: int = 0,
         threads: int | None = None,
         device: str = "cpu",
@@ -125,6 +132,9 @@ class Model(BaseModel):
         `validation` is (histories, targets) to stop early on, in place of users held out of the
         log. `budget` is a time such as "10m", or seconds. Without one, the same log, settings, seed
         and threads give the same model.
+
+        Networks keep their progress in the file `checkpoint`, and with `resume` go on from it.
+        Delete it once the model is saved.
         """
         if validation is not None and not (
             isinstance(validation, tuple | list) and len(validation) == 2
@@ -149,13 +159,29 @@ class Model(BaseModel):
                 held_out_cases(log.items, histories, targets, seen == "drop"),
             )
             cases = held_out_cases(log.items, histories, targets, drop_seen=False)
+        job = Job(log, seen == "drop", seed, device, cases, deadline)
+        if checkpoint is not None:
+            about = {
+                "log": [log.digest(), log.ordered, cases and cases.digest()],
+                "model or setting": [self.name, self.model_dump(mode="json")],
+                "seed": seed,
+            }
+            job = replace(job, checkpoint=Checkpoint(Path(checkpoint), about, resume))
+        elif resume:
+            raise InputError("resume needs the checkpoint to go on from.")
         with machine.threads(threads):
-            job = Job(log, seen == "drop", seed, device, cases, deadline)
             exact = self.recommender(job)
             if exact.record.channels and not any(map(has_vectors, exact.ranker.channels)):
                 notes.info("Index: none is needed, since no network was chosen.")
                 return exact
             return exact.with_index(index, recall)
+
+    def updated(self, job: Job, channel: Channel, earlier: Ints, train: bool) -> Channel:
+        """The channel for a log that has changed. `earlier` is each item's old row, or -1.
+
+        `train` says that enough is new to be worth slow work.
+        """
+        return self.learn(job).channels[0]
 
     def settled(self, fitted: Fitted) -> Self:
         """With any choice that this fit made for itself fixed, so that a refit costs the same."""

@@ -45,6 +45,7 @@ class Combiner:
     second_bias: Floats
     last: Floats
     direct: Floats
+    last_bias: Floats
 
     def layers(self, offsets: Ints, features: Floats, context: Floats) -> tuple[Floats, ...]:
         """Both hidden layers, then the scores."""
@@ -54,7 +55,7 @@ class Combiner:
         deeper = np.maximum(hidden, 0, out=hidden) @ self.second
         deeper += self.second_bias
         np.maximum(deeper, 0, out=deeper)
-        return hidden, deeper, deeper @ self.last + features @ self.direct
+        return hidden, deeper, deeper @ self.last + features @ self.direct + self.last_bias
 
     def order(self, candidates: Candidates, k: int) -> Lists:
         offsets, items, found, sources, features, context = candidates

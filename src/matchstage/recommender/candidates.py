@@ -61,13 +61,16 @@ def gather(
     histories: Histories,
     k: int,
     where: Filter,
+    item: int | None = None,
 ) -> Candidates:
-    """`ordered` says whether a history's order may count."""
+    """`ordered` says whether a history's order may count. An `item` is the only candidate."""
     batch, count, depth = len(histories), len(channels), min(max(k, DEPTH), len(traits))
     given = np.full((count, batch, depth), NO_ITEM, np.int32)
     asked = [_ask(channel, histories, depth, where) for channel in channels]
     for lists, one in zip(given, asked, strict=True):
         lists[one.rows] = one.given
+    if item is not None:
+        given = np.full((1, batch, 1), item, np.int32)
     offsets, table, found, sources = _unite(given)
     table = np.ascontiguousarray(table[:, : (offsets[1:] - offsets[:-1]).max(initial=0)])
     features = np.zeros((offsets[-1], count + HISTORY_FEATURES + traits.shape[1]), np.float32)
@@ -168,18 +171,18 @@ def _describe(
     column = features.shape[1] - traits.shape[1] - HISTORY_FEATURES
     for query in range(len(table)):
         first, last = starts[query], starts[query + 1]
-        if first == last:
-            continue
         slots = new_table(last - first)
         counts, latest = np.zeros(len(slots), np.int32), np.empty(len(slots), np.int64)
         for event in range(first, last):
             at = slot(slots, events[event])
             slots[at], latest[at] = events[event], event
             counts[at] += 1
-        newest = times[first:last].max() if len(times) else 0
-        context[query, -3] = np.log(last - first)
-        context[query, -2] = np.count_nonzero(counts) / (last - first)
-        context[query, -1] = np.log1p((newest - times[first:last].min()) / DAY) if len(times) else 0
+        newest = times[first:last].max() if len(times) and last > first else 0
+        if last > first:
+            context[query, -3] = np.log(last - first)
+            context[query, -2] = np.count_nonzero(counts) / (last - first)
+        if len(times) and last > first:
+            context[query, -1] = np.log1p((newest - times[first:last].min()) / DAY)
         for place in range(offsets[query], offsets[query + 1]):
             item = items[place] = table[query, place - offsets[query]]
             at = slot(slots, item)

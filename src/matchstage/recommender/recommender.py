@@ -20,12 +20,13 @@ from matchstage.index.base import NO_ITEM
 from matchstage.index.choosing import RECALL
 from matchstage.index.filters import Allowed, Filter
 from matchstage.recommender import export, file
+from matchstage.recommender.explaining import effects
 from matchstage.recommender.indexing import reindexed
 from matchstage.recommender.interests import leading_interests
 from matchstage.recommender.lookup import as_ids, find
 from matchstage.recommender.ranker import Ranker, batches
 from matchstage.recommender.record import Record, Seen, drops
-from matchstage.recommender.results import Hits, Interest, lists_table
+from matchstage.recommender.results import Explanation, Hits, Interest, Reason, lists_table
 from matchstage.storage import archive, parts
 
 if TYPE_CHECKING:
@@ -74,9 +75,7 @@ class Recommender:
             found_by=[named[bits] for bits in found],
             names=None if self.names is None else self.names.take(lists.rows[real]),
             unknown=unknown,
-            fallback=not any(
-                len(channel.usable(history).items) for channel in self.ranker.channels
-            ),
+            fallback=self._cannot_use(history),
         )
 
     def similar(
@@ -84,6 +83,25 @@ class Recommender:
     ) -> Hits:
         """The top k after a history of this one item, which never returns itself."""
         return self.recommend([item], k, seen="drop", exclude=exclude, only=only)
+
+    def explain(
+        self, item: Any, items: Ids = (), k: int = 10, *, user: Any = None, seen: Seen | None = None
+    ) -> Explanation:
+        """The k items of a history without which `item`'s score would fall most."""
+        (id_,), k = as_ids([item], "item"), whole_number(k, "k")
+        history, unknown = self._history(items, user)
+        if (row := int(self.item_rows([id_])[0])) < 0:
+            raise InputError(f"The model does not know the item {id_[:60]!r}.")
+        if self.drops(seen) and row in history.items:
+            raise InputError(f"{id_} is in the history, so it is never listed. Pass --seen keep.")
+        if self._cannot_use(history):
+            return Explanation(id_, None, [], unknown)
+        score, rows, falls, channels = effects(self.ranker, history, row, self.drops(seen))
+        ids = self.items.take(rows[:k])
+        names = [None] * len(ids) if self.names is None else self.names.take(rows[:k])
+        return Explanation(
+            id_, score, list(map(Reason, ids, falls.tolist(), channels, names)), unknown
+        )
 
     def interests(
         self,
@@ -177,7 +195,8 @@ class Recommender:
     def with_index(self, kind: str = "auto", recall: float = RECALL) -> Recommender:
         """The same model under an index that finds `recall` of the exact top 100."""
         ranker = reindexed(self.ranker, self.histories, kind, recall, self.drops(None))
-        return replace(self, ranker=ranker)
+        record = replace(self.record, index=kind, recall=float(recall))
+        return replace(self, ranker=ranker, record=record)
 
     def without_histories(self) -> Recommender:
         """The same model with no user ids and no events in it."""
@@ -221,6 +240,9 @@ class Recommender:
             row = find(users, as_ids([user], "user"), self.record.choices.verbatim_users)
             history = stored.take(row).followed_by(history) if ids else stored.take(row)
         return history, list(dict.fromkeys(ids[at] for at in np.flatnonzero(rows < 0)))
+
+    def _cannot_use(self, history: Histories) -> bool:
+        return not any(len(channel.usable(history).items) for channel in self.ranker.channels)
 
     def _allowed(self, exclude: Ids | None, only: Ids | None) -> Allowed | None:
         def known(ids: Ids | None, argument: str) -> Ints | None:

@@ -5,6 +5,7 @@ from typing import Any, Literal, TypeAlias
 
 from matchstage.data.choices import Choices
 from matchstage.errors import InputError
+from matchstage.index.choosing import RECALL
 
 Seen: TypeAlias = Literal["keep", "drop"]
 
@@ -28,3 +29,10 @@ class Record:
     validation: dict[str, float] = field(default_factory=dict)
     channels: dict[str, dict[str, Any]] = field(default_factory=dict)
     """Of a model that chose its own channels, the settings of each."""
+    index: str = "auto"
+    recall: float = RECALL
+    """These two as they were asked for, so that an update can ask again."""
+    untrained: int = 0
+    """Events that updates have added since the networks last trained."""
+    applied: list[str] = field(default_factory=list)
+    """Digests of the untimed logs that updates have added."""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
@@ -60,6 +60,33 @@ class Interest:
     scores: list[float]
     """Within this interest. They are not the scores of `recommend`."""
     names: list[str] | None
+
+
+class Reason(NamedTuple):
+    item: str
+    """Of the history."""
+    effect: float
+    """How far the score falls without it."""
+    channel: str
+    """The one through which most of that comes."""
+    name: str | None
+
+
+@dataclass(frozen=True)
+class Explanation:
+    item: str
+    score: float | None
+    """None if the model can use nothing of the history, and lists the popular items."""
+    reasons: list[Reason]
+    """The largest effect first."""
+    unknown: list[str]
+
+    def table(self, named: bool) -> pl.DataFrame:
+        import polars as pl
+
+        schema = {"item": str, "effect": pl.Float32, "channel": str, "name": str}
+        table = pl.DataFrame(self.reasons, schema, orient="row").with_row_index("rank", 1)
+        return table if named else table.drop("name")
 
 
 def lists_table(

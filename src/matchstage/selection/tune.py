@@ -1,6 +1,5 @@
 """A search of one model's settings, on Optuna."""
 
-import hashlib
 import json
 import logging
 import os
@@ -9,7 +8,6 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import optuna
 from optuna.storages.journal import JournalFileBackend, JournalStorage
 from optuna.trial import TrialState
@@ -101,13 +99,8 @@ def _space(model: Model, log: Interactions) -> Space:
 
 def _fingerprint(model: Model, holdout: Holdout, seed: int) -> str:
     """Trials count only for the same data, split, fixed settings and seed."""
-    fixed = sorted(model.model_fields_set)
-    digest = hashlib.sha256(json.dumps([model.name, model.model_dump_json(), fixed, seed]).encode())
-    cases = holdout.kept
-    for events in (holdout.train.histories, cases.events, cases.targets):
-        for array in (events.offsets, events.items, events.times, cases.starts):
-            digest.update(b"" if array is None else np.ascontiguousarray(array).data)
-    return digest.hexdigest()
+    about = model.name, model.model_dump_json(), sorted(model.model_fields_set), seed
+    return json.dumps([*about, holdout.train.digest(), holdout.kept.digest()])
 
 
 def _study(journal: str | os.PathLike[str] | None, name: str) -> optuna.Study:

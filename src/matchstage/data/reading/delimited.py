@@ -19,6 +19,10 @@ Recognise: TypeAlias = Callable[[Sequence[str]], int]
 """How many of the wanted columns a row names."""
 
 
+class NoHeaderError(InputError):
+    pass
+
+
 @dataclass(frozen=True)
 class Header:
     line: int
@@ -58,10 +62,10 @@ def _find_header(data: bytes, source: str, recognise: Recognise) -> Header:
             if claim[1] and (best is None or claim > best[:2]):
                 best = (*claim, Header(number, separator, names))
     if best is None:
-        raise InputError(f"{source} is empty. It needs a header row and then one row an event.")
+        raise NoHeaderError(f"{source} is empty. It needs a header row and then one row an event.")
     known, _, header = best
     if not known and any(name.isdigit() for name in header.names):
-        raise InputError(
+        raise NoHeaderError(
             f"{source} seems to have no header: line {header.line} reads "
             f"{header.separator.join(header.names)[:80]!r}. Add a first line such as user,item."
         )

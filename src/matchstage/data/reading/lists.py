@@ -18,7 +18,9 @@ from matchstage.data.vocabulary import Texts, Vocabulary
 from matchstage.errors import InputError
 
 
-def read_id_list(path: Path, known: Vocabulary, encoding: str | None = None) -> list[str]:
+def read_id_list(
+    path: Path, known: Vocabulary, encoding: str | None = None, role: str = "item"
+) -> list[str]:
     """One id a line. A line that is no known id is read as the row of a spreadsheet."""
     text = as_utf8(read_bytes(path), str(path), encoding).decode()
     lines = [line.strip() for line in text.split("\n")]
@@ -35,7 +37,7 @@ def read_id_list(path: Path, known: Vocabulary, encoding: str | None = None) -> 
             # Passing over it would leave these items unbanned.
             raise InputError(
                 f"Line {at + 1} of {path} has several fields: {line[:60]!r}. "
-                "Give one item id a line."
+                f"Give one {role} id a line."
             )
     return [line for line in lines if line]
 

@@ -39,7 +39,7 @@ def read(
     ordered: bool = False,
     like: Choices | None = None,
 ) -> Interactions:
-    """Read a log: a CSV, TSV, gzip or Parquet file, a data frame, or a SciPy matrix.
+    """Read a log: a file, a folder or pattern of files, a data frame, or a SciPy matrix.
 
     Columns with usual names are found; name the others, or pass "none" to leave one out.
     `like` takes an earlier log's choices, such as a model's, in place of guessing again.
@@ -125,7 +125,7 @@ def _events(source: Source, choices: Choices) -> Interactions:
         raise InputError(f"No row of {source.name} is left ({reasons}). {fix}")
 
     frame = pl.DataFrame({**events, "item": items.rows}).filter(pl.Series(sieve.kept))
-    frame = _in_order(frame, choices.ordered, users.vocabulary, items.vocabulary)
+    frame = in_order(frame, choices.ordered, users.vocabulary, items.vocabulary)
     if merged := int(sieve.kept.sum()) - frame.height:
         sieve.left_out["merged duplicate"] = merged
     histories = Histories(
@@ -167,7 +167,7 @@ def _without_headers(source: Source, named: dict[str, str]) -> Source:
     return replace(source, table=table.remove(is_header))
 
 
-def _in_order(
+def in_order(
     events: pl.DataFrame, ordered: bool, users: Vocabulary, items: Vocabulary
 ) -> pl.DataFrame:
     """By user, then time and position, with exact duplicates merged."""

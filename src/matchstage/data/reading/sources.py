@@ -1,5 +1,6 @@
-"""Anything that holds a table (a file, a data frame, a sparse matrix) as one Polars table."""
+"""Anything that holds a table (files, a data frame, a sparse matrix) as one Polars table."""
 
+import logging
 import os
 import sys
 from dataclasses import dataclass
@@ -9,19 +10,23 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from matchstage.data.reading import delimited
-from matchstage.data.reading.text import as_utf8, read_bytes
+from matchstage.data.reading import columns, delimited
+from matchstage.data.reading.files import files_of
+from matchstage.data.reading.formats import Part, parts_of
+from matchstage.data.reading.text import read_bytes
 from matchstage.errors import InputError
 
 ROW = "\0row"
+notes = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
 class Source:
     name: str
     table: pl.DataFrame
-    """The source's columns, and ROW: each row's line or number, which survives filtering."""
-    unit: str
+    """The source's columns, and ROW: each row's number, which survives filtering."""
+    parts: list[tuple[str, int, int]]
+    """Of each file or sheet: how its rows are named, its count of them and the first's number."""
 
     @property
     def columns(self) -> list[str]:
@@ -30,23 +35,54 @@ class Source:
     def fault(self, column: str, value: object, problem: str) -> InputError:
         """An error that points at the first row with this value."""
         same = self.table[column].cast(pl.String).str.strip_chars() == str(value)
-        row = self.table.filter(same)[ROW].first()
-        place = f"{self.name}, {self.unit} {row!s}" if row else self.name
+        row = int(next(iter(self.table.filter(same)[ROW]), -1))
+        place = self.name
+        for rows, count, first in self.parts:
+            if 0 <= row < count:
+                place = f"{rows} {first + row}"
+            row -= count
         return InputError(f"{place}: {str(value)[:60]!r} in the column {column} {problem}")
 
 
 def open_source(source: Any, recognise: delimited.Recognise, encoding: str | None) -> Source:
-    if not isinstance(source, str | os.PathLike):
-        return Source("the table", _from_memory(source).with_row_index(ROW, 1), "row")
-    name, data = str(source), read_bytes(Path(source))
-    if not data.startswith(b"PAR1"):
-        data = as_utf8(data, name, encoding)
-        table, first_line = delimited.parse(data, name, recognise)
-        return Source(name, table.with_row_index(ROW, first_line), "line")
+    if isinstance(source, str | os.PathLike):
+        name, (files, others) = str(source), files_of(Path(source))
+        if others:
+            notes.warning(
+                f"Passed over {len(others):,} files that are no tables, such as {others[0]}."
+            )
+        parts = [
+            part
+            for file in files
+            for part in parts_of(read_bytes(file), str(file), recognise, encoding)
+        ]
+    else:
+        parts = [Part(name := "the table", _from_memory(source), "row", 1)]
+    table = parts[0].table if len(parts) == 1 else _joined(parts)
+    places = [(f"{part.name}, {part.unit}", part.table.height, part.first) for part in parts]
+    return Source(name, table.with_row_index(ROW), places)
+
+
+def _joined(parts: list[Part]) -> pl.DataFrame:
+    """By their columns' names, in any order and letter case."""
+
+    def named(part: Part) -> list[str]:
+        return [name for name in part.table.columns if columns.plain(name)]
+
+    names, tables = {columns.plain(name): name for name in named(parts[0])}, []
+    for part in parts:
+        own = {columns.plain(name): name for name in named(part)}
+        if own.keys() != names.keys() or len(own) < len(named(part)):
+            raise InputError(
+                f"{part.name} has the columns {', '.join(named(part)[:30])}, and {parts[0].name} "
+                f"has {', '.join(named(parts[0])[:30])}. They need the same distinct columns."
+            )
+        tables.append(pl.DataFrame({names[key]: part.table[own[key]] for key in names}))
+    mixed = [name for name in names.values() if len({table[name].dtype for table in tables}) > 1]
     try:
-        return Source(name, pl.read_parquet(data).with_row_index(ROW, 1), "row")
-    except (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError) as error:
-        raise InputError(f"{name} is a damaged Parquet file ({error}). Copy it again.") from error
+        return pl.concat([table.cast(dict.fromkeys(mixed, pl.String)) for table in tables])
+    except pl.exceptions.PolarsError as error:
+        raise InputError(f"Cannot join {parts[0].name} and the rest: {error}") from error
 
 
 def _from_memory(source: Any) -> pl.DataFrame:

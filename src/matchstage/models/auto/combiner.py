@@ -16,6 +16,9 @@ SAMPLED = 48
 ROWS_A_STEP = 2_048
 RATE = 0.01
 DECAY = 0.05
+ANCHOR = 0.02
+"""A pull on each list's total, so that scores are near log shares, which `explain` compares."""
+START_SCORE = -5.0
 PASSES = 20
 LEAST_SPREAD = 0.5
 """A feature that seldom varies is not blown up."""
@@ -107,6 +110,7 @@ def fit(lessons: Lessons, kept: list[int], most_steps: int, seed: int) -> Combin
         of_context=of_context,
         first_bias=combiner.first_bias - means[0] @ first - means[1] @ of_context,
         direct=combiner.direct * scales[0],
+        last_bias=combiner.last_bias - means[0] @ (combiner.direct * scales[0]),
     )
     return Combiner(*(np.array(part, np.float32) for part in vars(folded).values()))
 
@@ -131,12 +135,16 @@ def narrowed(combiner: Combiner, features: Mask, context: Mask) -> Combiner:
 
 
 def gradient(combiner: Combiner, batch: Batch) -> Combiner:
-    """Of -Σ wanted · log softmax(scores + shifts), for each weight."""
+    """Of -Σ wanted · (log softmax(s) - ANCHOR/2 · logsumexp(s)²) at s = scores + shifts."""
     starts, lengths = batch.offsets[:-1], np.diff(batch.offsets)
     hidden, deeper, scores = combiner.layers(batch.offsets, batch.features, batch.context)
     scores += batch.shifts
-    odds = np.exp(scores - np.maximum.reduceat(scores, starts).repeat(lengths))
-    weights = np.add.reduceat(batch.wanted, starts) / np.add.reduceat(odds, starts)
+    tops = np.maximum.reduceat(scores, starts)
+    odds = np.exp(scores - tops.repeat(lengths))
+    totals = np.add.reduceat(odds, starts)
+    weights = (
+        np.add.reduceat(batch.wanted, starts) / totals * (1 + ANCHOR * (tops + np.log(totals)))
+    )
     of_scores = odds * weights.repeat(lengths) - batch.wanted
     of_deeper = (deeper > 0) * combiner.last * of_scores[:, None]
     of_hidden = of_deeper @ combiner.second.T * (hidden > 0)
@@ -149,6 +157,7 @@ def gradient(combiner: Combiner, batch: Batch) -> Combiner:
         second_bias=np.ones_like(scores) @ of_deeper,
         last=of_scores @ deeper,
         direct=of_scores @ batch.features,
+        last_bias=of_scores.sum(keepdims=True),
     )
 
 
@@ -162,6 +171,7 @@ def _start(features: int, context: int, rng: np.random.Generator) -> tuple[Float
         rng.normal(0, HIDDEN**-0.5, (HIDDEN, DEEPER)),
         *np.zeros((2, DEEPER)),
         np.zeros(features),
+        np.full(1, START_SCORE),
     ]
     flat = np.concatenate([part.ravel() for part in parts], dtype=np.float32)
     views = np.split(flat, np.cumsum([part.size for part in parts[:-1]]))

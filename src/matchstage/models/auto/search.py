@@ -124,7 +124,7 @@ def _try_each(models: list[Model], holdout: Holdout, job: Job) -> list[Member]:
         networks = sum(isinstance(later, Neural) for later in models[at:])
         # Half is for the fit on the whole log.
         deadline = spare.share(0.45 / (networks if isinstance(model, Neural) else 1))
-        part = Job(holdout.train, job.drop_seen, job.seed, job.device, None, deadline, quiet=True)
+        part = replace(job, log=holdout.train, validation=None, deadline=deadline, quiet=True)
         started = time.monotonic()
         try:
             if isinstance(model, Neural):

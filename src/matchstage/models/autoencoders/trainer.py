@@ -16,10 +16,16 @@ from matchstage.models.autoencoders.network import Network
 from matchstage.models.autoencoders.objective import Batch, Objective, Phase, encoder_input
 from matchstage.models.autoencoders.settings import Autoencoder, RecVAE, Variational
 from matchstage.models.autoencoders.tables import Tables, random_tables, spectral_tables
-from matchstage.models.training.export import array, exported, live
+from matchstage.models.training.export import array, exported, live, load
 from matchstage.models.training.hardware import Hardware
 from matchstage.models.training.loop import Step
-from matchstage.models.training.optimizers import Adam, RowAdagrad, TableAdam, TableOptimizer
+from matchstage.models.training.optimizers import (
+    Adam,
+    Optimizer,
+    RowAdagrad,
+    TableAdam,
+    TableOptimizer,
+)
 from matchstage.models.training.softmax import Sampler
 from matchstage.models.training.spectral import fold_in
 from matchstage.recommender.channel import Channel
@@ -89,6 +95,20 @@ class AutoencoderTrainer:
 
     def weights(self) -> list[Tensor]:
         return [*self.network.parameters(), *self.tables]
+
+    def optimizers(self) -> list[Optimizer]:
+        return [self._encoder, self._decoder, *self._table_optimizers]
+
+    def resume(self, histories: Histories, cycles: int) -> None:
+        self._take_up(histories)
+        self._cycles = cycles
+
+    def restore(self, channel: Channel) -> None:
+        assert isinstance(channel.encoder, BagEncoder)
+        assert isinstance(channel.index, ExactIndex)
+        tables = channel.encoder.table, channel.index.vectors, channel.index.bias[:, None]
+        load(self.tables, tables)
+        load(self.network.state_dict().values(), channel.weights.values())
 
     def channel(self, *, export: bool) -> Channel:
         inputs, outputs, bias = map(array, self.tables)

@@ -17,10 +17,16 @@ from matchstage.models.sessions.losses import Loss, Scored
 from matchstage.models.sessions.network import Network
 from matchstage.models.sessions.settings import GRU4Rec, GRU4RecMatrix
 from matchstage.models.training import spectral
-from matchstage.models.training.export import array, exported, live
+from matchstage.models.training.export import array, exported, live, load
 from matchstage.models.training.hardware import Hardware
 from matchstage.models.training.loop import Step
-from matchstage.models.training.optimizers import Adam, RowAdagrad, RowAdam, TableOptimizer
+from matchstage.models.training.optimizers import (
+    Adam,
+    Optimizer,
+    RowAdagrad,
+    RowAdam,
+    TableOptimizer,
+)
 from matchstage.models.training.softmax import Candidates, Sampler
 from matchstage.recommender.channel import Channel
 
@@ -57,12 +63,7 @@ class SessionTrainer:
 
     def cycle(self, histories: Histories) -> Sequence[Step]:
         if histories is not self._sessions:
-            items = len(self.tables["items"])
-            if self._sessions is not None and self.settings.start == "spectral":
-                spectral.fold_in([self.tables["items"]], self._sessions, histories.sets())
-            counts = np.bincount(histories.items, minlength=items)
-            self._sampler = Sampler(counts, self.settings.negatives, self.settings.negative_power)
-            self._sessions = histories
+            self._take_up(histories)
         pieces = batches.cut(histories, self.settings.window, self.rng)
         self.network.train()
         return [
@@ -72,6 +73,26 @@ class SessionTrainer:
 
     def weights(self) -> list[Tensor]:
         return [*self.network.parameters(), *self.tables.values()]
+
+    def optimizers(self) -> list[Optimizer]:
+        return [self._adam, *self._optimizers.values()]
+
+    def resume(self, histories: Histories, cycles: int) -> None:
+        self._take_up(histories)
+
+    def restore(self, channel: Channel) -> None:
+        assert isinstance(channel.encoder, SequenceEncoder)
+        assert isinstance(channel.index, ExactIndex)
+        rows = np.array(channel.index.vectors)
+        if self.network.half_space:
+            rows[:, -1] = np.log(np.maximum(rows[:, -1], 1e-6))
+        saved = {
+            "items": rows,
+            "inputs": channel.encoder.table,
+            "bias": channel.index.bias[:, None],
+        }
+        load(self.tables.values(), [saved[name] for name in self.tables])
+        load(self.network.state_dict().values(), channel.weights.values())
 
     def channel(self, *, export: bool) -> Channel:
         settings, tables, network = self.settings, self.tables, self.network.eval()
@@ -125,6 +146,14 @@ class SessionTrainer:
             unpadded = slice(None if name == "inputs" else candidates.size)
             for_tables[name] = rows[name][unpadded], gradient[unpadded]
         return loss, list(found[: len(dense)]), for_tables
+
+    def _take_up(self, histories: Histories) -> None:
+        """Begin on these sessions: the training part, and later all of them."""
+        if self._sessions is not None and self.settings.start == "spectral":
+            spectral.fold_in([self.tables["items"]], self._sessions, histories.sets())
+        counts = np.bincount(histories.items, minlength=len(self.tables["items"]))
+        self._sampler = Sampler(counts, self.settings.negatives, self.settings.negative_power)
+        self._sessions = histories
 
     def _step(self, histories: Histories, batch: batches.Pieces, pace: float) -> Tensor:
         sessions = histories.spans(*batch)

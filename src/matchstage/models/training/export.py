@@ -3,6 +3,7 @@
 import copy
 import io
 import warnings
+from collections.abc import Iterable
 
 import numpy as np
 import torch
@@ -45,6 +46,12 @@ def exported(module: nn.Module, example: Tensor, free_axes: int = 1) -> bytes:
         if not gap <= 1e-3 * max(np.abs(expected).max(), 1):
             raise RuntimeError(f"The exported network differs from the trained one by {gap}.")
     return graph.getvalue()
+
+
+@torch.no_grad()
+def load(tensors: Iterable[Tensor], arrays: Iterable[np.ndarray]) -> None:
+    for tensor, saved in zip(tensors, arrays, strict=True):
+        tensor.copy_(torch.tensor(saved).reshape(tensor.shape))
 
 
 def array(tensor: Tensor) -> np.ndarray:

@@ -4,8 +4,8 @@ import logging
 import math
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
-from typing import Protocol, TypeAlias
+from dataclasses import asdict, dataclass, field, replace
+from typing import Any, Protocol, TypeAlias
 
 import numpy as np
 import torch
@@ -18,7 +18,9 @@ from matchstage.evaluation.cases import Cases
 from matchstage.evaluation.metrics import CUTOFF
 from matchstage.models.base import Fitted, Job
 from matchstage.models.budget import Deadline
+from matchstage.models.training.export import array, load
 from matchstage.models.training.hardware import Hardware
+from matchstage.models.training.optimizers import Optimizer
 from matchstage.models.training.progress import Progress
 from matchstage.models.training.settings import Neural
 from matchstage.recommender.channel import FALLBACK, Channel, popular_channel
@@ -30,11 +32,14 @@ UNVALIDATED_CYCLES = 12
 LEAST_FINISH = 0.1
 """Held-out users need some cycles to count as much as the others."""
 EXPORT_SECONDS = 0.5
+UPDATE_PACE = 0.3
 DIVERGED_LOSS = 10
 """Times the first step's loss, which is about that of guessing."""
 
 Step: TypeAlias = Callable[[float], Tensor]
 """Takes the share of the learning rates to use, and returns the loss for each target."""
+
+notes = logging.getLogger(__name__)
 
 
 class Trainer(Protocol):
@@ -44,6 +49,16 @@ class Trainer(Protocol):
 
     def weights(self) -> list[Tensor]:
         """Everything that the steps change and the channel reads."""
+        ...
+
+    def optimizers(self) -> list[Optimizer]: ...
+
+    def resume(self, histories: Histories, cycles: int) -> None:
+        """Stand as after that many cycles, the last over these histories. Tensors load next."""
+        ...
+
+    def restore(self, channel: Channel) -> None:
+        """Take an exported channel's weights."""
         ...
 
     def channel(self, *, export: bool) -> Channel:
@@ -62,6 +77,23 @@ class Validation:
         return float(metrics.ndcg(ranker, self.cases, self.drop_seen).mean())
 
 
+@dataclass
+class Place:
+    """How far a run has come."""
+
+    cycle: int = 0
+    best: float = -1.0
+    best_cycle: int = 0
+    near_best: int = 0
+    bar: float = -1.0
+    """The figure that would be a real gain."""
+    stale: int = 0
+    finishing: int | None = None
+    """How many cycles the finish takes, once the cycles before it are over."""
+    finished: int = 0
+    figures: dict[str, float] = field(default_factory=dict)
+
+
 def train(settings: Neural, job: Job) -> Fitted:
     hardware = Hardware.choose(job.device, settings.precision)
     rng, items = np.random.default_rng(job.seed), len(job.log.items)
@@ -75,45 +107,100 @@ def train(settings: Neural, job: Job) -> Fitted:
         drop_seen = drop_seen or not settings.sequential
 
     with hardware.seeded(job.seed):
-        run = Run(settings, settings.trainer(histories, items, hardware, rng), job)
+        run = Run(settings, settings.trainer(histories, items, hardware, rng), job, rng)
+        run.resume(histories, everything)
         share = max(settings.finish, 0 if histories is everything else LEAST_FINISH)
-        end = job.deadline.earlier(EXPORT_SECONDS)
-        run.deadline = end.share(1 / (1 + share))
-        if cases is None:
-            cycles = min(
-                settings.cycles, UNVALIDATED_CYCLES if settings.patience else settings.cycles
-            )
-            job.note(f"Too few users to validate on, so training runs {cycles} cycles.")
-            for cycle in range(cycles):
-                run.cycle(f"Cycle {cycle + 1}", histories)
-                if not run.deadline.left:
-                    break
-            figures: dict[str, float] = {}
-        else:
-            touched = np.bincount(histories.sets().items, minlength=items)
-            fallback = popular_channel(FALLBACK, touched / len(histories))
-            cycles, figures = run.until_best(histories, Validation(cases, drop_seen, fallback))
-        run.deadline = end
-        last = math.ceil(min(share * cycles, max(end.left / run.cycle_seconds - 1, 1)))
-        for cycle in range(last):
+        place, end = run.place, job.deadline.earlier(EXPORT_SECONDS)
+        if place.finishing is None:
+            run.deadline = end.share(1 / (1 + share))
+            if cases is None:
+                cycles = run.unvalidated(histories)
+            else:
+                touched = np.bincount(histories.sets().items, minlength=items)
+                fallback = popular_channel(FALLBACK, touched / len(histories))
+                cycles = run.until_best(histories, Validation(cases, drop_seen, fallback))
+            in_time = max(end.left / max(run.cycle_seconds, 1e-9) - 1, 1)
+            place.finishing = math.ceil(min(share * cycles, in_time))
+        run.deadline, last = end, place.finishing
+        for cycle in range(place.finished, last):
             paces = 1 - cycle / last, 1 - (cycle + 1) / last
             run.cycle(f"Finish {cycle + 1} of {last}", everything, *paces)
+            place.finished += 1
+            run.keep()
         if last:
             job.note(f"Finished on all the rows, at falling rates (cycles: {last}).")
-        channel = run.trainer.channel(export=True)
-    with_others = everything.items[(everything.lengths > 1)[everything.owners]]
+        return Fitted([_exported(run.trainer, everything, items)], place.figures)
+
+
+def train_on(settings: Neural, job: Job, channel: Channel) -> Channel:
+    """One more cycle over the whole log, at low and falling rates."""
+    hardware, items = Hardware.choose(job.device, settings.precision), len(job.log.items)
+    rng, histories = np.random.default_rng(job.seed), settings.histories(job)
+    with hardware.seeded(job.seed):
+        trainer = settings.model_copy(update={"start": "random"}).trainer(
+            histories, items, hardware, rng
+        )
+        trainer.resume(histories, settings.cycles)
+        trainer.restore(channel)
+        Run(settings, trainer, job, rng).cycle("Update", histories, UPDATE_PACE, 0)
+        return _exported(trainer, histories, items)
+
+
+def _exported(trainer: Trainer, histories: Histories, items: int) -> Channel:
+    with_others = histories.items[(histories.lengths > 1)[histories.owners]]
     taught = np.bincount(with_others, minlength=items) > 0
-    return Fitted([channel if taught.all() else replace(channel, taught=taught)], figures)
+    return replace(trainer.channel(export=True), taught=None if taught.all() else taught)
 
 
 class Run:
-    def __init__(self, settings: Neural, trainer: Trainer, job: Job) -> None:
-        self.settings, self.trainer, self.job = settings, trainer, job
+    def __init__(
+        self, settings: Neural, trainer: Trainer, job: Job, rng: np.random.Generator
+    ) -> None:
+        self.settings, self.trainer, self.job, self.rng = settings, trainer, job, rng
+        self.place = Place()
         self.deadline = Deadline()
         """A cycle that reaches it stops there."""
         self.cycle_seconds = 0.0
+        self._best: list[Tensor] = []
+        """The weights of the best cycle, until the finish."""
+        self._key = f"{settings.name} on {len(job.log)} events"
         self._progress = Progress(job)
         self._first_loss: float | None = None
+
+    def keep(self) -> None:
+        """Write the checkpoint, if one is due."""
+
+        def state() -> dict[str, Any]:
+            return {
+                "place": asdict(self.place),
+                "tensors": [np.atleast_1d(array(tensor)) for tensor in self._tensors()],
+                "best": [array(weight) for weight in self._best],
+                "numpy": self.rng.bit_generator.state,
+                "torch": torch.get_rng_state().numpy(),
+            }
+
+        if self.job.checkpoint:
+            self.job.checkpoint.keep(
+                self._key, state, now=self.place.finished == self.place.finishing
+            )
+
+    def resume(self, histories: Histories, everything: Histories) -> None:
+        """Go on from the checkpoint, if it has this network."""
+        if not (state := self.job.checkpoint and self.job.checkpoint.states.get(self._key)):
+            return
+        self.place = place = Place(**state["place"])
+        self.trainer.resume(
+            everything if place.finished else histories, place.cycle + place.finished
+        )
+        load(self._tensors(), state["tensors"])
+        self._best = [torch.tensor(weight).to(self._tensors()[0]) for weight in state["best"]]
+        self.rng.bit_generator.state = state["numpy"]
+        torch.set_rng_state(torch.tensor(state["torch"]))
+        notes.info(f"{self.settings.name} goes on from cycle {place.cycle + place.finished}.")
+
+    def _tensors(self) -> list[Tensor]:
+        states = (optimizer.state() for optimizer in self.trainer.optimizers())
+        return [*self.trainer.weights(), *(tensor for state in states for tensor in state)]
 
     def cycle(
         self, label: str, histories: Histories, first_pace: float = 1, last_pace: float = 1
@@ -139,32 +226,47 @@ class Run:
                 f"to {float(losses[-1]):.3g}. Lower learning_rate or whichever rate was raised."
             )
 
-    def until_best(
-        self, histories: Histories, validation: Validation
-    ) -> tuple[int, dict[str, float]]:
-        """Leave the trainer at its best cycle. Returns the cycles of use, and its figures.
+    def unvalidated(self, histories: Histories) -> int:
+        settings, place = self.settings, self.place
+        cycles = min(settings.cycles, UNVALIDATED_CYCLES if settings.patience else settings.cycles)
+        self.job.note(f"Too few users to validate on, so training runs {cycles} cycles.")
+        while place.cycle < cycles and (self.deadline.left or not place.cycle):
+            place.cycle += 1
+            self.cycle(f"Cycle {place.cycle}", histories)
+            self.keep()
+        return cycles
+
+    def until_best(self, histories: Histories, validation: Validation) -> int:
+        """Leave the trainer at its best cycle. Returns the cycles of use.
 
         Cycles after the best are of use until the figure really falls, which is overfitting.
         """
-        weights = [weight.detach() for weight in self.trainer.weights()]
-        saved = [torch.empty_like(weight) for weight in weights]
-        best, best_cycle, near_best, bar, stale = -1.0, 0, 0, -1.0, 0
-        for cycle in range(1, self.settings.cycles + 1):
-            self.cycle(f"Cycle {cycle}", histories)
+        weights, place = [weight.detach() for weight in self.trainer.weights()], self.place
+        self._best = self._best or [torch.empty_like(weight) for weight in weights]
+        while not place.cycle or (
+            place.cycle < self.settings.cycles
+            and place.stale != self.settings.patience
+            and self.deadline.left
+        ):
+            place.cycle += 1
+            self.cycle(label := f"Cycle {place.cycle}", histories)
             figure = validation.ndcg(self.trainer.channel(export=False))
-            if figure > best:
-                best, best_cycle = figure, cycle
-                torch._foreach_copy_(saved, weights)
-            near_best = cycle if figure >= best * REAL_LOSS else near_best
-            bar, stale = (figure * REAL_GAIN, 0) if figure > bar else (bar, stale + 1)
+            if figure > place.best:
+                place.best, place.best_cycle = figure, place.cycle
+                torch._foreach_copy_(self._best, weights)
+            if figure >= place.best * REAL_LOSS:
+                place.near_best = place.cycle
+            gained = figure > place.bar
+            place.bar = figure * REAL_GAIN if gained else place.bar
+            place.stale = 0 if gained else place.stale + 1
+            self.keep()
             self._progress.report(
-                f"Cycle {cycle}", f"validation NDCG@{CUTOFF} {figure:.4f}, best {best:.4f}"
+                label, f"validation NDCG@{CUTOFF} {figure:.4f}, best {place.best:.4f}"
             )
             if self.job.watch:
-                self.job.watch(cycle, figure)
-            if stale == self.settings.patience or not self.deadline.left:
-                break
-        torch._foreach_copy_(weights, saved)
+                self.job.watch(place.cycle, figure)
+        torch._foreach_copy_(weights, self._best)
+        self._best, best, best_cycle, cycle = [], place.best, place.best_cycle, place.cycle
 
         popular = validation.ndcg(validation.fallback)
         self.job.note(
@@ -174,6 +276,6 @@ class Run:
         if best < popular:
             warning = f"{self.settings.name} did worse than popular items. Try --model popular."
             self.job.note(warning, logging.WARNING)
-        figures = {f"ndcg@{CUTOFF}": best, f"popular ndcg@{CUTOFF}": popular}
-        figures |= {"cases": len(validation.cases), "cycle": best_cycle}
-        return min(near_best + 1, cycle), figures
+        place.figures = {f"ndcg@{CUTOFF}": best, f"popular ndcg@{CUTOFF}": popular}
+        place.figures |= {"cases": len(validation.cases), "cycle": best_cycle}
+        return min(place.near_best + 1, cycle)

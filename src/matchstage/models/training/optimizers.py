@@ -31,6 +31,12 @@ def _adam(
     )  # fmt: skip
 
 
+class Optimizer(Protocol):
+    def state(self) -> list[Tensor]:
+        """What it remembers between steps."""
+        ...
+
+
 class Adam:
     def __init__(self, weights: Iterable[Tensor], rate: float, weight_decay: float = 0.0) -> None:
         self.weights, self._rate, self._weight_decay = list(weights), rate, weight_decay
@@ -38,12 +44,15 @@ class Adam:
         self._squares = [torch.zeros_like(weight) for weight in self.weights]
         self._steps = [weight.new_zeros(()) for weight in self.weights]
 
+    def state(self) -> list[Tensor]:
+        return [*self._means, *self._squares, *self._steps]
+
     def step(self, gradients: Sequence[Tensor], pace: float) -> None:
         state = (self._means, self._squares, self._steps)
         _adam(self.weights, gradients, *state, self._rate * pace, self._weight_decay)
 
 
-class TableOptimizer(Protocol):
+class TableOptimizer(Optimizer, Protocol):
     def step(self, rows: Tensor | None, gradient: Tensor, pace: float) -> None:
         """`gradient` is that of the distinct `rows`, or of all. It may be overwritten."""
         ...
@@ -55,6 +64,9 @@ class TableAdam:
     def __init__(self, table: Tensor, rate: float, weight_decay: float) -> None:
         self._adam = Adam([table], rate, weight_decay)
         self._gradient = torch.zeros_like(table)
+
+    def state(self) -> list[Tensor]:
+        return self._adam.state()
 
     def step(self, rows: Tensor | None, gradient: Tensor, pace: float) -> None:
         if rows is None:
@@ -71,6 +83,9 @@ class RowAdam:
         self._state, self._rate = [table, torch.zeros_like(table), torch.zeros_like(table)], rate
         self._steps = table.new_zeros(())
 
+    def state(self) -> list[Tensor]:
+        return [*self._state[1:], self._steps]
+
     def step(self, rows: Tensor | None, gradient: Tensor, pace: float) -> None:
         assert rows is not None
         parts = [whole.index_select(0, rows) for whole in self._state]
@@ -85,6 +100,9 @@ class RowAdagrad:
     def __init__(self, table: Tensor, rate: float) -> None:
         self._table, self._rate = table, rate
         self._squares, self._scratch = table.new_zeros(len(table)), Scratch(table.device)
+
+    def state(self) -> list[Tensor]:
+        return [self._squares]
 
     def step(self, rows: Tensor | None, gradient: Tensor, pace: float) -> None:
         if gradient.dtype != torch.float32:

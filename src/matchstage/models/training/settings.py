@@ -7,10 +7,13 @@ from typing import TYPE_CHECKING, Annotated, Literal
 import numpy as np
 from pydantic import Field, PositiveFloat, PositiveInt
 
+from matchstage.arrays import Ints
 from matchstage.data.histories import Histories
 from matchstage.errors import InputError
 from matchstage.evaluation.cases import Cases
 from matchstage.models.base import Fitted, Job, Model
+from matchstage.models.folding import carried
+from matchstage.recommender.channel import Channel
 
 if TYPE_CHECKING:
     from matchstage.models.training.hardware import Hardware
@@ -48,6 +51,14 @@ class Neural(Model):
         from matchstage.models.training.loop import train
 
         return train(self, job)
+
+    def updated(self, job: Job, channel: Channel, earlier: Ints, train: bool) -> Channel:
+        channel = carried(channel, earlier, job.log)
+        if not train:
+            return channel
+        from matchstage.models.training.loop import train_on
+
+        return train_on(self, job, channel)
 
     def rows_to_hold_out(self, histories: Histories) -> int:
         count = min(int(HELD_OUT_SHARE * np.sum(histories.lengths > 1)), HELD_OUT_USERS[-1])

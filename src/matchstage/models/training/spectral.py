@@ -5,11 +5,11 @@ from collections.abc import Sequence
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn import functional
 
 from matchstage.arrays import Floats, Ints
 from matchstage.data.histories import Histories
-from matchstage.encoders.bag import unit_weights
+from matchstage.models import folding
+from matchstage.models.training.export import array
 from matchstage.models.training.sparse import Sparse
 
 USER_DAMPING = 0.25
@@ -43,13 +43,10 @@ def directions(sets: Histories, counts: Ints, rank: int, steps: int) -> Tensor:
 def fold_in(tables: Sequence[Tensor], earlier: Histories, sets: Histories) -> None:
     """Move items that `earlier` lacked beside the other items of their users in `sets`."""
     new = np.bincount(earlier.items, minlength=len(tables[0])) == 0
-    sets = sets.take(np.unique(sets.owners[new[sets.items]]))
-    by_user = Sparse(sets, unit_weights(sets)[sets.owners])
-    events = sets.where(new[sets.items])
-    rows, by_item = Sparse(events, np.ones(len(events.items))).transposed()
     for table in tables:
-        lengths = table[rows].norm(dim=1, keepdim=True)
-        table[rows] = functional.normalize(by_item @ (by_user @ table)) * lengths
+        found = folding.fold_in(array(table), new, sets)
+        rows, directions = (torch.from_numpy(part).to(table.device) for part in found)
+        table[rows] = directions * table[rows].norm(dim=1, keepdim=True)
 
 
 def _principal_axes(points: Tensor) -> tuple[Tensor, Tensor]:

@@ -1,0 +1,58 @@
+"""A log with later events added, or with some users erased."""
+
+from dataclasses import replace
+
+import numpy as np
+import polars as pl
+
+from matchstage.arrays import Ints
+from matchstage.data.histories import Histories, offsets_of
+from matchstage.data.interactions import Interactions
+from matchstage.data.reading.logs import in_order
+from matchstage.data.vocabulary import Vocabulary
+from matchstage.errors import InputError
+
+
+def merged(old: Interactions, new: Interactions) -> Interactions:
+    """A timed event that `old` has already is not added again. Untimed ones follow a user's own."""
+    if old.timed and not new.timed:
+        raise InputError(
+            f"The model's log has times, and {new.source} has none. Name them with --time-col."
+        )
+    users, user_rows = Vocabulary.number(old.users.tolist() + new.users.tolist())
+    items, item_rows = Vocabulary.number(old.items.tolist() + new.items.tolist())
+
+    def events(log: Interactions, user_rows: Ints, item_rows: Ints) -> pl.DataFrame:
+        times = {"time": log.histories.times} if old.timed else {}
+        owners, touched = user_rows[log.histories.owners], item_rows[log.histories.items]
+        return pl.DataFrame({"user": owners, **times, "item": touched})
+
+    earlier = events(old, user_rows, item_rows)
+    later = events(new, user_rows[len(old.users) :], item_rows[len(old.items) :])
+    if old.timed or not old.repeats:
+        keys, nth = later.columns, pl.int_range(pl.len()).over(later.columns).alias("nth")
+        near = earlier.join(later, keys, "semi").with_columns(nth)
+        later = later.with_columns(nth).join(near, [*keys, "nth"], "anti", maintain_order="left")
+    both = pl.concat([earlier, later.select(earlier.columns)])
+    if old.timed and (old.choices.position or old.choices.ordered):
+        both = both.with_columns(position=pl.int_range(pl.len()))
+    both = in_order(both, False, users, items)
+    histories = Histories(
+        offsets_of(np.bincount(both["user"], minlength=len(users))),
+        both["item"].to_numpy(),
+        both["time"].to_numpy() if old.timed else None,
+    )
+    choices = replace(
+        old.choices,
+        verbatim_users=old.choices.verbatim_users or new.choices.verbatim_users,
+        verbatim_items=old.choices.verbatim_items or new.choices.verbatim_items,
+    )
+    return Interactions(users, items, histories, choices, old.source)
+
+
+def without(log: Interactions, users: Ints) -> Interactions:
+    """Items that only they touched go too."""
+    kept = log.where(~np.isin(log.histories.owners, users))
+    if not len(kept):
+        raise InputError("That would forget every user. Delete the model instead.")
+    return kept

@@ -1,0 +1,87 @@
+"""Why an item is listed: how far its final score falls without each item of the history."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from matchstage.arrays import Floats, Ints
+from matchstage.data.histories import Histories
+from matchstage.index.base import NO_ITEM
+from matchstage.index.exact import ExactIndex
+from matchstage.index.filters import Filter
+from matchstage.machine import in_parallel
+from matchstage.recommender.candidates import CHANNEL_FEATURES, gather
+from matchstage.recommender.ranker import Ranker
+
+MOST_TRIED = 1_000
+"""The latest distinct items. Each costs a query over the whole history."""
+EVENTS_AT_ONCE = 2**20
+SEEN = "history"
+"""The channel of an effect that comes from the item being in the history itself."""
+
+
+class Effects(NamedTuple):
+    score: float
+    rows: Ints
+    """The history's items, the largest fall first."""
+    falls: Floats
+    channels: list[str]
+
+
+def effects(ranker: Ranker, history: Histories, item: int, drop_seen: bool) -> Effects:
+    distinct, latest = np.unique(history.items[::-1], return_index=True)
+    # The first leaves nothing out.
+    tried = np.append(NO_ITEM, distinct[np.argsort(latest)[:MOST_TRIED]])
+    step = min(max(EVENTS_AT_ONCE // len(history.items), 1), 128)
+
+    def some(first: int) -> tuple[Floats, ...]:
+        left_out = tried[first : first + step]
+        copies = history.take(np.zeros(len(left_out), int))
+        copies = copies.where(copies.items != left_out[copies.owners])
+        if ranker.blend is None:
+            return (_score_alone(ranker, copies, item),)
+        where, blend = Filter(None, copies if drop_seen else None), ranker.blend
+        found = gather(ranker.channels, blend.traits, blend.ordered, copies, 1, where, item)
+        return found.features, found.context
+
+    parts = zip(*in_parallel(some, range(0, len(tried), step)), strict=True)
+    found = list(map(np.concatenate, parts))
+    if ranker.blend is None:
+        scores, sources = found[0], np.zeros(len(tried), int)
+    else:
+        scores, sources = _blended(ranker, drop_seen, *found)
+    falls, names = scores[0] - scores[1:], [*ranker.sources[:-1], SEEN]
+    order = np.argsort(-falls, kind="stable")
+    channels = [names[source] for source in sources[1:][order].tolist()]
+    return Effects(float(scores[0]), tried[1:][order], falls[order], channels)
+
+
+def _score_alone(ranker: Ranker, histories: Histories, item: int) -> Floats:
+    """With no history left, an item keeps only its bias."""
+    (channel,) = ranker.channels
+    bias = channel.index.bias[item] if isinstance(channel.index, ExactIndex) else 0
+    scores, histories = np.full(len(histories), bias, np.float32), channel.usable(histories)
+    if len(known := np.flatnonzero(histories.lengths)):
+        queries = channel.encoder.encode(histories.take(known))
+        scores[known] = channel.index.score(queries, np.full((len(known), 1), item))[:, 0]
+    return scores
+
+
+def _blended(
+    ranker: Ranker, drop_seen: bool, features: Floats, context: Floats
+) -> tuple[Floats, Ints]:
+    """The scores, and for each the channel whose change alone would move the score furthest."""
+    assert ranker.blend is not None
+    combiner, count = ranker.blend.drop if drop_seen else ranker.blend.keep, len(ranker.channels)
+
+    def scored(features: Floats, context: Floats) -> Floats:
+        return combiner.layers(np.arange(len(features) + 1), features, context)[-1]
+
+    scores, moves = scored(features, context), []
+    for source in range(count + 1):
+        own = np.minimum(np.arange(features.shape[1]), count) == source
+        said = np.arange(context.shape[1]) // CHANNEL_FEATURES == source
+        said &= source < count
+        changed = np.where(own, features, features[0]), np.where(said, context, context[0])
+        moves.append(np.abs(scored(*changed) - scores[0]))
+    return scores, np.argmax(moves, 0)

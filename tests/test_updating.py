@@ -1,0 +1,161 @@
+"""update, --forget and --resume."""
+
+from datetime import timedelta
+
+import numpy as np
+import polars as pl
+import pytest
+
+import matchstage as ms
+from matchstage.models import checkpoint, updating
+from matchstage.models.registry import MODELS
+from matchstage.models.training.loop import Run
+from matchstage.models.training.settings import Neural
+from tests.logs import START, histories_of, log_of, repeat_shop
+
+ORDERS = repeat_shop(customers=150)
+LATE = pl.col("time") >= START + timedelta(weeks=39)
+OLD = ORDERS.filter(~LATE)
+# A new product that sells with aisle 0, partly to new customers.
+NEW = pl.concat(
+    [
+        ORDERS.filter(LATE),
+        pl.DataFrame(
+            [
+                (f"n{n}", item, START + timedelta(weeks=39))
+                for n in range(20)
+                for item in ("fresh", f"i{n}", f"i{n + 5}")
+            ],
+            ORDERS.schema,
+            orient="row",
+        ),
+    ]
+)
+
+
+def small(model):
+    if issubclass(model, Neural):
+        return model(cycles=3)
+    return model(networks=False) if model is ms.Auto else model()
+
+
+@pytest.mark.parametrize("model", MODELS.values(), ids=MODELS)
+def test_every_model_takes_new_users_and_items_once(model, tmp_path):
+    before = small(model).fit(OLD).with_catalog({"item": ["i3"], "name": ["three"]})
+    ms.update(before, NEW).save(tmp_path / "m")
+    after = ms.load(tmp_path / "m")
+    assert ms.update(after, NEW) is after
+    assert ms.update(after, ORDERS.tail(500)) is after
+    whole = ms.read(pl.concat([OLD, NEW]))
+    assert ms.Interactions(after.users, after.items, after.histories).digest() == whole.digest()
+    assert after.recommend(["i3"], only=["i3"]).names == ["three"]
+    assert not after.recommend(["fresh"]).fallback
+    if model.name not in ("popular", "repeat"):
+        assert "fresh" in after.recommend(["i3", "i8", "i13"], k=40, seen="drop").items
+
+
+def test_a_table_ends_as_a_fresh_fit_would():
+    updated, fresh = ms.update(ms.EASE().fit(OLD), NEW), ms.EASE().fit(pl.concat([NEW, OLD]))
+    assert updated.recommend_many().equals(fresh.recommend_many())
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        ms.RecVAE(cycles=2),
+        ms.GRU4Rec(cycles=1),
+        ms.GRU4RecMatrix(preset="paper", cycles=1, dimension=8),
+    ],
+)
+def test_training_goes_on_from_the_saved_weights(model, monkeypatch):
+    before = model.fit(OLD)
+    carried = ms.update(before, NEW)
+    assert carried.record.untrained == len(NEW)
+    monkeypatch.setattr(updating, "TRAINING_SHARE", 0)
+    trained = ms.update(before, NEW)
+    monkeypatch.setattr("matchstage.models.training.loop.UPDATE_PACE", 0)
+    a, b, c = (m.recommend(user="u1").scores for m in (carried, ms.update(before, NEW), trained))
+    assert b == pytest.approx(a, abs=1e-3)
+    assert c != pytest.approx(a, abs=1e-3)
+    assert trained.record.untrained == 0
+
+
+def test_the_index_follows():
+    index = (
+        ms.update(ms.RecVAE(cycles=1).fit(OLD, index="clustered", recall=0.99), NEW)
+        .ranker.channels[0]
+        .index
+    )
+    assert (index.kind, len(index)) == ("clustered", 301)
+    assert index.recall >= 0.99
+
+
+def test_untimed_events_follow_and_count_once():
+    model = ms.Repeat().fit(log_of({"1": "aab", "2": "bb"}, ordered=True))
+    later = log_of({"1": "ba", "3": "c"}, ordered=True)
+    once = ms.update(model, later)
+    stored = ms.Interactions(once.users, once.items, once.histories, once.record.choices)
+    assert histories_of(stored) == {"1": [*"aabba"], "2": [*"bb"], "3": ["c"]}
+    assert ms.update(once, later) is once
+
+
+def test_forgotten_users_leave_no_trace_in_a_table(cli, write, tmp_path):
+    secret = pl.DataFrame(
+        [("secret", item, START) for item in ("i1", "private")], OLD.schema, orient="row"
+    )
+    ms.EASE().fit(pl.concat([OLD, secret])).save(path := tmp_path / "m")
+    outcome = cli("update", path, "--forget", write("secret\nnobody\n"), "-o", path)
+    assert (outcome.code, "Erased 1 users. 1 ids" in outcome.err) == (0, True)
+    assert not any(word in path.read_bytes() for word in (b"secret", b"private"))
+    assert ms.load(path).recommend_many().equals(ms.EASE().fit(OLD).recommend_many())
+
+
+def test_what_cannot_be_updated_says_why():
+    model = ms.Popular().fit(OLD)
+    with pytest.raises(ms.InputError, match="without histories"):
+        ms.update(model.without_histories(), NEW)
+    with pytest.raises(ms.InputError, match="has none"):
+        ms.update(model, NEW.drop("time"))
+    with pytest.raises(ms.InputError, match="every user"):
+        ms.update(model, forget=model.users.tolist())
+
+
+class TestResume:
+    @pytest.fixture
+    def stop_at(self, monkeypatch):
+        """Interrupt the fit at the start of its nth cycle, and count the cycles run."""
+        monkeypatch.setattr(checkpoint, "WRITING_SHARE", np.inf)
+        cycle, counts = Run.cycle, {"run": 0, "stop": 0}
+
+        def counted(*arguments):
+            counts["run"] += 1
+            if counts["run"] == counts["stop"]:
+                raise KeyboardInterrupt
+            cycle(*arguments)
+
+        monkeypatch.setattr(Run, "cycle", counted)
+        return counts
+
+    @pytest.mark.parametrize(
+        "options",
+        [
+            "--model recvae --set cycles=4",
+            "--model recvae --preset paper --set cycles=3 --set hidden=32",
+            "--model gru4rec --set cycles=2 --set finish=1 --set dimension=16",
+            "--model auto",
+        ],
+    )
+    def test_it_ends_with_the_same_file(self, cli, stop_at, options, tmp_path):
+        repeat_shop(customers=260).write_csv(tmp_path / "log.csv")
+        fit = "fit", tmp_path / "log.csv", *options.split(), "-o"
+        assert cli(*fit, tmp_path / "whole").code == 0
+        total = stop_at["run"]
+        for stop in {2, total}:
+            stop_at |= {"run": 0, "stop": stop}
+            assert cli(*fit, tmp_path / "m").code == 130
+            refused = cli(*fit, tmp_path / "m", "--resume", "--seed", 1, "--time-col", "none")
+            assert (refused.code, "different log and seed" in refused.err) == (2, True)
+            assert cli(*fit, tmp_path / "m", "--resume").code == 0
+            assert stop_at["run"] == total + 1
+            assert (tmp_path / "m").read_bytes() == (tmp_path / "whole").read_bytes()
+            assert not (tmp_path / "m.checkpoint").exists()

@@ -27,20 +27,24 @@ def ndcg(model, folder):
     return ms.evaluate(model, *parts, k=100).metrics["ndcg@100"].mean
 
 
-def ease(data, scratch):
-    """Whole commands. The first run compiles the kernels, and is not reported."""
-    folder = data / "gowalla"
-    fit = partial(
-        matchstage, "fit", folder / "train.csv.gz", "--model", "ease", "-o", scratch / "m"
+def _ease(data, scratch, solver):
+    folder, options = data / "gowalla", ("--model", "ease", "--set", f"solver={solver}")
+    run = matchstage("fit", folder / "train.csv.gz", *options, "-o", scratch / "m")
+    print(
+        f"gowalla, solver {solver}: NDCG@100 {ndcg(ms.load(scratch / 'm'), folder):.4f}, "
+        f"{run.seconds:.1f} s, peak {run.peak_gib:.2f} GiB",
+        flush=True,
     )
-    fit()
-    for solver in ("auto", "exact"):
-        run = fit("--set", f"solver={solver}")
-        print(
-            f"gowalla, solver {solver}: NDCG@100 {ndcg(ms.load(scratch / 'm'), folder):.4f}, "
-            f"{run.seconds:.1f} s, peak {run.peak_gib:.2f} GiB",
-            flush=True,
-        )
+
+
+def ease(data, scratch):
+    """The whole command, twice, since the first may compile kernels."""
+    for _ in range(2):
+        _ease(data, scratch, "auto")
+
+
+def exact(data, scratch):
+    _ease(data, scratch, "exact")
 
 
 def sansa(data, scratch):
@@ -57,7 +61,7 @@ def sansa(data, scratch):
     asked = [matrix_of(c.histories(np.arange(len(c)), items), items) for c in parts.values()]
     sparse.save_npz(files[0], matrix_of(log.sets, items))
     sparse.save_npz(files[1], sparse.vstack(asked))
-    for l2, density in ((20, 1e-3), (60, 1e-3), (60, 4e-3)):
+    for l2, density in ((30, 1e-3), (60, 3e-3)):
         script, out = Path(__file__).with_name("sansa_peer.py"), scratch / "lists.npy"
         call = [python, script, *files, str(l2), str(density), out]
         took, peak = map(float, subprocess.check_output(call, text=True).split()[-2:])
@@ -97,4 +101,4 @@ def cooccurrence(data, scratch):
 
 
 if __name__ == "__main__":
-    run_parts(__doc__, ease, sansa, million, cooccurrence)
+    run_parts(__doc__, ease, exact, sansa, million, cooccurrence)

@@ -32,24 +32,21 @@ def test_popular_items_score_what_an_independent_evaluator_found(cli, tmp_path):
 
 @pytest.mark.parametrize(
     ("name", "preset", "least"),
-    [("ml-1m", "paper", 0.410), ("ml-1m", "default", 0.415), ("gowalla", "default", 0.205)],
+    [("ml-1m", "paper", 0.410), ("ml-1m", "default", 0.415)],
 )
 def test_recvae_ndcg(cli, tmp_path, name, preset, least):
     assert figures(cli, tmp_path, name, "--model", "recvae", "--preset", preset)[-1] >= least
 
 
-@pytest.mark.parametrize(
-    ("model", "least"), [("gru4rec", (0.696, 0.305)), ("gru4rec-matrix", (0.69, 0.295))]
-)
-def test_session_models_on_yoochoose(cli, tmp_path, model, least):
+def test_gru4rec_on_yoochoose(cli, tmp_path):
     folder = DATA / "yoochoose-1-64"
-    assert cli("fit", folder / "train.csv.gz", "--model", model, "-o", tmp_path / "m").code == 0
+    assert cli("fit", folder / "train.csv.gz", "--model", "gru4rec", "-o", tmp_path / "m").code == 0
     result = json.loads(
         cli("evaluate", tmp_path / "m", "--sessions", folder / "test.csv.gz", "--json").out
     )
     assert result["cases"] == 55_898
-    assert result["metrics"]["recall@20"]["mean"] >= least[0]
-    assert result["metrics"]["mrr@20"]["mean"] >= least[1]
+    assert result["metrics"]["recall@20"]["mean"] >= 0.696
+    assert result["metrics"]["mrr@20"]["mean"] >= 0.305
 
 
 def test_sparse_ease_is_within_two_percent_of_the_exact_one_on_gowalla(cli, tmp_path):

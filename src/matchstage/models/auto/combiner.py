@@ -20,6 +20,8 @@ ANCHOR = 0.02
 """A pull on each list's total, so that scores are near log shares, which `explain` compares."""
 START_SCORE = -5.0
 PASSES = 20
+AMPLE_CASES = 2_400
+"""Fewer are soon learned by heart, so the rate and the passes shrink with them."""
 LEAST_SPREAD = 0.5
 """A feature that seldom varies is not blown up."""
 
@@ -82,7 +84,8 @@ def fit(lessons: Lessons, kept: list[int], most_steps: int, seed: int) -> Combin
     )
     flat, combiner = _start(features.shape[1], context.shape[1], rng)
     size = max(ROWS_A_STEP * len(lessons) // len(features), 1)
-    steps = min(PASSES * -(-len(lessons) // size) + 100, most_steps)
+    boldness = min(max(len(lessons) / AMPLE_CASES, 0.3), 1)
+    steps = min(round(boldness * PASSES) * -(-len(lessons) // size) + 100, most_steps)
     mean, square = np.zeros_like(flat), np.zeros_like(flat)
     for step, first in enumerate(rng.integers(1 - size, len(lessons), size=steps), 1):
         cases = slice(max(first, 0), min(first + size, len(lessons)))
@@ -99,7 +102,7 @@ def fit(lessons: Lessons, kept: list[int], most_steps: int, seed: int) -> Combin
         mean += 0.1 * (slope - mean)
         square += 0.01 * (slope**2 - square)
         move = mean / (1 - 0.9**step) / (np.sqrt(square / (1 - 0.99**step)) + 1e-6)
-        flat -= RATE * min(2 * (1 - (step - 1) / steps), 1) * (move + DECAY * flat)
+        flat -= boldness * RATE * min(2 * (1 - (step - 1) / steps), 1) * (move + DECAY * flat)
     first, of_context = (
         combiner.first * scales[0][:, None],
         combiner.of_context * scales[1][:, None],

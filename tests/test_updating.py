@@ -48,7 +48,8 @@ def test_every_model_takes_new_users_and_items_once(model, tmp_path):
     assert ms.update(after, ORDERS.tail(500)) is after
     whole = ms.read(pl.concat([OLD, NEW]))
     assert ms.Interactions(after.users, after.items, after.histories).digest() == whole.digest()
-    assert after.recommend(["i3"], only=["i3"]).names == ["three"]
+    named = after.with_catalog({"item": ["fresh"], "name": ["new"]})
+    assert sorted(named.recommend(only=["i3", "fresh"]).names) == ["new", "three"]
     assert not after.recommend(["fresh"]).fallback
     if model.name not in ("popular", "repeat"):
         assert "fresh" in after.recommend(["i3", "i8", "i13"], k=40, seen="drop").items

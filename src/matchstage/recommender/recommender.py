@@ -187,10 +187,17 @@ class Recommender:
         return self._tables(self.items, each, k, True, self._allowed(exclude, only))
 
     def with_catalog(self, catalog: Any) -> Recommender:
-        """The same model with names, from any table that has an item column and a name column."""
+        """The same model with names, from any table that has an item column and a name column.
+
+        An item that it does not name keeps the name that it had.
+        """
         from matchstage.data.reading.lists import read_names
 
-        return replace(self, names=read_names(catalog, self.items, self.record.choices))
+        names = read_names(catalog, self.items, self.record.choices)
+        if self.names is not None:
+            pairs = zip(names.tolist(), self.names.tolist(), strict=True)
+            names = Texts.of([new or old for new, old in pairs])
+        return replace(self, names=names)
 
     def with_index(self, kind: str = "auto", recall: float = RECALL) -> Recommender:
         """The same model under an index that finds `recall` of the exact top 100."""

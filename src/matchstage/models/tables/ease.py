@@ -120,7 +120,9 @@ def _sparse(
         )
 
     machine.in_parallel(solve, parts)
-    by_item = values.ravel(), triggers.ravel(), np.arange(items + 1) * top
+    # SciPy widens the triggers to the offsets' type, which would be most of the memory.
+    offsets = np.arange(items + 1, dtype=np.int32 if triggers.size < 2**31 else np.int64) * top
+    by_item = values.ravel(), triggers.ravel(), offsets
     found = sparse.csc_array(by_item, (items, items))
     found.eliminate_zeros()
     found = found.tocsr()

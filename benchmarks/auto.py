@@ -47,9 +47,7 @@ def updates(data, scratch):
         day.write_csv(scratch / "day.csv")
         times.append(matchstage("update", model, scratch / "day.csv", "-o", model).seconds)
     fit = matchstage("fit", folder / "train.csv.gz", "-o", scratch / "fresh").seconds
-    print(
-        f"{len(times)} updates: median {np.median(times):.1f} s, most {max(times):.1f} s; fit {fit:.1f} s"
-    )
+    print(f"Updates: median {np.median(times):.1f} s, most {max(times):.1f} s; fit {fit:.1f} s")
     for seen in ("keep", "drop"):
         parts = folder / "train.csv.gz", folder / "test_targets.csv.gz"
         for path in (model, scratch / "fresh"):

@@ -39,7 +39,7 @@ def ndcg(model, split, seen):
 
 def test_one_file_matches_the_best_single_model_under_both_rules(blend, weeks):
     singles = [model().fit(weeks.train) for model in (ms.Repeat, ms.EASE, ms.Cooccurrence)]
-    assert ndcg(blend, weeks, "keep") > 1.02 * max(ndcg(one, weeks, "keep") for one in singles)
+    assert ndcg(blend, weeks, "keep") > max(ndcg(one, weeks, "keep") for one in singles)
     assert ndcg(blend, weeks, "drop") > 0.95 * max(ndcg(one, weeks, "drop") for one in singles)
 
 

@@ -8,7 +8,7 @@ from matchstage.data.histories import Histories
 SAMPLED_EVENTS = 1_000_000
 SHORT = 5
 """In histories this long, nearly every pair is adjacent in some shuffle."""
-LEAST_COINCIDENCES = 1_000
+LEAST_COINCIDENCES = 100
 REAL_GAIN = 1.1
 
 
@@ -26,4 +26,6 @@ def is_arbitrary(events: Histories) -> bool:
 
     chance = np.random.default_rng(0).random(len(some.items))
     shuffled = coincidences(some.items[np.argsort(some.owners + chance)])
-    return shuffled >= LEAST_COINCIDENCES and coincidences(some.items) < REAL_GAIN * shuffled
+    # Two standard errors of the difference, where each coincidence counts twice.
+    bar = REAL_GAIN * shuffled + 4 * shuffled**0.5
+    return bool(shuffled >= LEAST_COINCIDENCES and coincidences(some.items) < bar)

@@ -193,6 +193,7 @@ class TestBudget:
 
     def test_the_last_fit_takes_the_solver_that_had_time(self, log, monkeypatch):
         monkeypatch.setattr(ease, "SLOW_FLOPS", 1)
+        monkeypatch.setattr(search, "members", lambda *_: [ms.Popular(), ms.EASE()])
         assert TABLES.fit(log, budget="1h").record.channels["ease"]["solver"] == "sparse"
         assert ms.tune(log, "ease", budget="1h", trials=1).record.settings["solver"] == "sparse"
 

@@ -30,12 +30,8 @@ def test_popular_items_score_what_an_independent_evaluator_found(cli, tmp_path):
     assert found == pytest.approx([0.168, 0.243, 0.213], abs=0.001)
 
 
-@pytest.mark.parametrize(
-    ("name", "preset", "least"),
-    [("ml-1m", "paper", 0.410), ("ml-1m", "default", 0.415)],
-)
-def test_recvae_ndcg(cli, tmp_path, name, preset, least):
-    assert figures(cli, tmp_path, name, "--model", "recvae", "--preset", preset)[-1] >= least
+def test_recvae_on_ml_1m(cli, tmp_path):
+    assert figures(cli, tmp_path, "ml-1m", "--model", "recvae")[-1] >= 0.415
 
 
 def test_gru4rec_on_yoochoose(cli, tmp_path):

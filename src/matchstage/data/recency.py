@@ -70,7 +70,6 @@ def best_half_life(events: Histories, items: int) -> float | None:
         recent = np.bincount(past, fading(times, half_life), items)
         return float(later @ np.log(0.8 * recent / recent.sum() + 0.2 * overall))
 
-    figures = {days / 2**halvings: 0.0 for halvings in range(1, 8)}
-    figures = {half_life: likelihood(half_life) for half_life in figures}
+    figures = {half_life: likelihood(half_life) for half_life in (days / 2**n for n in range(1, 8))}
     best = max(figures, key=figures.__getitem__)
     return best if figures[best] > likelihood(np.inf) + REAL_GAIN else None

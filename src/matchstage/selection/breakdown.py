@@ -5,7 +5,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from matchstage.arrays import Floats, Ints, Mask
+from matchstage.arrays import Ints, Mask
 from matchstage.data.interactions import Interactions
 from matchstage.evaluation import intervals, metrics
 from matchstage.evaluation.cases import Cases
@@ -18,17 +18,14 @@ POPULARITIES = ("popular", "middling", "rare")
 """Each holds a third of the training part's pairs of a user and an item."""
 
 
-def per_case(rows: Ints, cases: Cases, cutoffs: list[int]) -> dict[str, Floats]:
-    return metrics.at_cutoffs(metrics.hits_of(rows, cases.targets), cases.targets.lengths, cutoffs)
-
-
 def by_targets(rows: Ints, cases: Cases, k: int, parts: dict[str, Mask]) -> dict[str, Group]:
     """The same lists, with only each part's targets counted. Empty parts are left out."""
     groups = {}
     for name, targets in parts.items():
         if len(some := cases.only(targets)):
-            values = per_case(rows[np.unique(cases.targets.owners[targets]), :k], some, [k])
-            values = {key: values[key] for key in (f"ndcg@{k}", f"recall@{k}")}
+            hits = metrics.hits_of(rows[np.unique(cases.targets.owners[targets]), :k], some.targets)
+            figures = metrics.per_case(hits, some.targets.lengths, k)
+            values = {f"{key}@{k}": figures[key] for key in ("ndcg", "recall")}
             groups[name] = Group(len(some), intervals.named_means(values, some.users))
     return groups
 

@@ -135,8 +135,8 @@ def _test(model: Model, job: Job, cases: Cases, k: int) -> tuple[Result, Floats,
     fitted = model.recommender(job)
     ranker = (fitted if len(fitted.items) <= EXACT_ITEMS else fitted.with_index()).ranker
     seconds, cutoffs = time.perf_counter() - started, sorted({k, metrics.CUTOFF})
-    rows, _ = metrics.listed(ranker, cases, cutoffs[-1], job.drop_seen)
-    values, repeats = breakdown.per_case(rows, cases, cutoffs), cases.repeats()
+    rows, hits = metrics.listed(ranker, cases, cutoffs[-1], job.drop_seen)
+    values, repeats = metrics.at_cutoffs(hits, cases.targets.lengths, cutoffs), cases.repeats()
     result = Result(
         metrics=intervals.named_means(values, cases.users),
         difference=Estimate(0, 0, 0),

@@ -1,7 +1,6 @@
 """`auto`'s fit: hold out, fit each channel, blend, and fit the chosen ones again on everything."""
 
 import logging
-import math
 import time
 from dataclasses import replace
 
@@ -148,7 +147,7 @@ def _refit(chosen: list[Member], job: Job) -> list[Channel]:
     channels = []
     for at, member in enumerate(chosen):
         deadline = Deadline()
-        if isinstance(member.model, Neural) and job.deadline.at < math.inf:
+        if isinstance(member.model, Neural):
             deadline = job.deadline.share(member.seconds / sum(m.seconds for m in chosen[at:]))
         channels += member.model.learn(replace(job, deadline=deadline, quiet=True)).channels
     return channels

@@ -34,7 +34,11 @@ def seconds(work: Callable[[], object], runs: int = 1) -> float:
 
 def matchstage(*arguments: object, **environment: str) -> Finished:
     """Run the command in a process of its own, as a user would."""
-    command = [sys.executable, "-m", "matchstage", *map(str, arguments)]
+    return command(sys.executable, "-m", "matchstage", *arguments, **environment)
+
+
+def command(*arguments: object, **environment: str) -> Finished:
+    command = list(map(str, arguments))
     started = time.perf_counter()
     with subprocess.Popen(
         command, stdout=subprocess.PIPE, text=True, env=os.environ | environment

@@ -2,6 +2,7 @@
 
 import gzip
 from datetime import UTC, datetime, timedelta
+from itertools import groupby
 
 import numpy as np
 import pandas as pd
@@ -13,6 +14,7 @@ from scipy import sparse
 
 import matchstage as ms
 from matchstage.data.reading.lists import read_id_list, read_names
+from matchstage.data.reading.spellings import spellings_of
 from tests.logs import histories_of, log_of
 
 CLEAN = "user,item,note\n1,é,x\n1,007,\n2,é,z\n"
@@ -294,3 +296,40 @@ def test_the_commonest_name_wins(write):
     path = write("Range\nItem;Description\na;Mug\na;Mug\na;damaged\nc;Other\n")
     names = read_names(path, log.items, log.choices)
     assert names.take(log.items.rows(["a", "b"])) == ["Mug", ""]
+
+
+EVENTS = st.lists(
+    st.tuples(
+        st.integers(0, 2),
+        st.integers(-2, 3),
+        st.sampled_from([-1.5, -0.0, 0.0, 2.0]),
+        st.integers(0, 4),
+    ),
+    min_size=1,
+    max_size=60,
+)
+
+
+@given(EVENTS, st.booleans(), st.randoms())
+def test_events_are_sorted_and_merged_as_a_plain_sort_would(rows, ordered, random):
+    def events(rows):
+        table = pl.DataFrame(rows, ["user", "time", "position", "item"], orient="row")
+        found = ms.read(table, time_format="us", ordered=ordered).table()
+        found = found.select(pl.col("user", "time", "item").cast(int))
+        return found.sort("user", maintain_order=True).rows()
+
+    plain = [row for row, _ in groupby(sorted(rows, key=lambda row: row[:3]))]
+    if ordered:
+        assert events(rows) == [(user, time, item) for user, time, _, item in plain]
+    else:
+        assert [row[:2] for row in events(rows)] == [row[:2] for row in sorted(set(rows))]
+        assert events(rows) == events(random.sample(rows, len(rows)))
+
+
+def test_spellings_that_share_a_hash_stay_apart(monkeypatch):
+    true_hash = pl.Series.hash
+    monkeypatch.setattr(pl.Series, "hash", lambda cells, seed: true_hash(cells, seed) * bool(seed))
+    cells = pl.Series([None, *(f"id{number % 3_000}" for number in range(9_000))])
+    spellings, codes = spellings_of(cells)
+    assert spellings.equals(cells.unique(maintain_order=True))
+    assert spellings.gather(codes).equals(cells)

@@ -6,9 +6,8 @@ import numpy as np
 import polars as pl
 
 from matchstage.arrays import Ints
-from matchstage.data.histories import Histories, offsets_of
+from matchstage.data.grouping import grouped
 from matchstage.data.interactions import Interactions
-from matchstage.data.reading.logs import in_order
 from matchstage.data.vocabulary import Vocabulary
 from matchstage.errors import InputError
 
@@ -34,14 +33,11 @@ def merged(old: Interactions, new: Interactions) -> Interactions:
         near = earlier.join(later, keys, "semi").with_columns(nth)
         later = later.with_columns(nth).join(near, [*keys, "nth"], "anti", maintain_order="left")
     both = pl.concat([earlier, later.select(earlier.columns)])
-    if old.timed and (old.choices.position or old.choices.ordered):
-        both = both.with_columns(position=pl.int_range(pl.len()))
-    both = in_order(both, False, users, items)
-    histories = Histories(
-        offsets_of(np.bincount(both["user"], minlength=len(users))),
-        both["item"].to_numpy(),
-        both["time"].to_numpy() if old.timed else None,
-    )
+    times = both["time"].to_numpy() if old.timed else None
+    placed = old.timed and (old.choices.position or old.choices.ordered)
+    places = np.arange(len(both), dtype=float) if placed else None
+    owners, touched = both["user"].to_numpy(), both["item"].to_numpy()
+    histories = grouped(users, items, owners, touched, times, places, ordered=False)
     choices = replace(
         old.choices,
         verbatim_users=old.choices.verbatim_users or new.choices.verbatim_users,

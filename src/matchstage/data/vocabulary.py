@@ -9,6 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from matchstage.arrays import Ints
+from matchstage.data.histories import Histories, offsets_of
 
 UNKNOWN = -1
 
@@ -23,7 +24,7 @@ class Texts:
     @classmethod
     def of(cls, texts: Sequence[str]) -> Texts:
         encoded = [text.encode() for text in texts]
-        offsets = np.cumsum([0, *map(len, encoded)], dtype=np.int64)
+        offsets = offsets_of(np.fromiter(map(len, encoded), np.int64, len(encoded)))
         return cls(np.frombuffer(b"".join(encoded), np.uint8), offsets)
 
     def __len__(self) -> int:
@@ -33,6 +34,11 @@ class Texts:
         packed = self.utf8.data
         spans = zip(self.offsets[rows].tolist(), self.offsets[rows + 1].tolist(), strict=True)
         return [str(packed[start:end], "utf-8") for start, end in spans]
+
+    def picked(self, rows: Ints) -> Texts:
+        """A negative row gives an empty text."""
+        spans = Histories(self.offsets, self.utf8).take(rows)
+        return Texts(spans.items, spans.offsets)
 
     def tolist(self) -> list[str]:
         return self.take(np.arange(len(self)))
@@ -51,17 +57,21 @@ class Vocabulary(Texts):
     @classmethod
     def number(cls, ids: Sequence[str]) -> tuple[Vocabulary, Ints]:
         """The vocabulary of `ids`, which may repeat, and the row of each."""
-        distinct = sorted(set(ids))
+        distinct = list(dict.fromkeys(ids))
         keys = _checksums(distinct)
-        order = np.argsort(keys, kind="stable")
-        ordered = [distinct[at] for at in order.tolist()]
-        row_of = dict(zip(ordered, range(len(ordered)), strict=True))
-        rows = np.fromiter(map(row_of.__getitem__, ids), np.int32, len(ids))
-        return cls(**vars(Texts.of(ordered)), keys=keys[order]), rows
+        order = np.argsort(keys)
+        shared = np.flatnonzero(np.isin(keys[order], keys[order[1:]][np.diff(keys[order]) == 0]))
+        order[shared] = sorted(order[shared].tolist(), key=lambda at: (keys[at], distinct[at]))
+        rows = np.empty(len(order), np.int32)
+        rows[order] = np.arange(len(order))
+        if len(distinct) < len(ids):
+            row_of = dict(zip(distinct, rows.tolist(), strict=True))
+            rows = np.fromiter(map(row_of.__getitem__, ids), np.int32, len(ids))
+        return cls(**vars(Texts.of(distinct).picked(order)), keys=keys[order]), rows
 
     def subset(self, rows: Ints) -> Vocabulary:
         """The ids at these ascending rows, which keep their order."""
-        return Vocabulary(**vars(Texts.of(self.take(rows))), keys=self.keys[rows])
+        return Vocabulary(**vars(self.picked(rows)), keys=self.keys[rows])
 
     def rows(self, ids: Sequence[str]) -> Ints:
         """The row of each id, or UNKNOWN."""

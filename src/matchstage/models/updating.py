@@ -8,10 +8,8 @@ from typing import Any
 import numpy as np
 
 from matchstage import machine
-from matchstage.arrays import Ints
 from matchstage.data import merging
 from matchstage.data.interactions import Interactions
-from matchstage.data.vocabulary import Texts
 from matchstage.errors import InputError
 from matchstage.models.auto.examples import traits
 from matchstage.models.base import Fitted, Job
@@ -77,16 +75,10 @@ def update(
         ]
         blend = model.ranker.blend and replace(model.ranker.blend, traits=traits(whole))
         record = replace(record, choices=whole.choices, untrained=0 if train else untrained)
-        ranker, names = Fitted(channels, {}, blend).ranker(whole), _names(model.names, earlier)
+        ranker = Fitted(channels, {}, blend).ranker(whole)
+        names = model.names and model.names.picked(earlier)
         updated = Recommender(whole.items, ranker, record, whole.users, whole.histories, names)
         if train:
             notes.info("The network has trained for a cycle.")
         vectors = any(map(has_vectors, channels))
         return updated.with_index(record.index, record.recall) if vectors else updated
-
-
-def _names(names: Texts | None, earlier: Ints) -> Texts | None:
-    if names is None:
-        return None
-    known = [*names.tolist(), ""]
-    return Texts.of([known[row] for row in earlier.tolist()])

@@ -4,6 +4,7 @@ import csv
 import io
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from itertools import islice
 from typing import TypeAlias
 
@@ -40,10 +41,9 @@ def parse(data: bytes, source: str, recognise: Recognise) -> tuple[pl.DataFrame,
     body = io.BytesIO(data)
     for _ in islice(body, header.line):
         pass
-    rows = body.read()
-    table = _parse_quickly(rows, header)
+    table = _parse_quickly(data, body.tell(), header)
     if table is None:
-        table = _parse_carefully(rows, header, source)
+        table = _parse_carefully(body.read(), header, source)
     return table, header.line + 1 - added
 
 
@@ -77,17 +77,16 @@ def _distinct(names: Sequence[str]) -> list[str]:
     return [name + " " * names[:at].count(name) for at, name in enumerate(names)]
 
 
-def _parse_quickly(rows: bytes, header: Header) -> pl.DataFrame | None:
+def _parse_quickly(data: bytes, start: int, header: Header) -> pl.DataFrame | None:
     """Polars' reading, or None where it fails or may be wrong."""
     schema = dict.fromkeys(_distinct(header.names), pl.String)
+    read = partial(pl.read_csv, data, has_header=False, skip_lines=header.line)
     try:
-        table = pl.read_csv(rows, has_header=False, separator=header.separator, schema=schema)
-        if b'"' not in rows and not table[:, -1].has_nulls():
+        table = read(separator=header.separator, schema=schema)
+        if data.find(b'"', start) < 0 and not table[:, -1].has_nulls():
             return table
         # Polars pads a short row and passes over a stray quote, both in silence.
-        lines = pl.read_csv(
-            rows, has_header=False, separator="\0", quote_char=None, schema={"line": pl.String}
-        )
+        lines = read(separator="\0", quote_char=None, schema={"line": pl.String})
         cell = f'(?:"(?:[^"]|"")*"|[^"{header.separator}]*)'
         well_formed = f"^{cell}(?:[{header.separator}]{cell}){{{table.width - 1}}}$"
         return table if lines["line"].str.contains(well_formed).all() else None

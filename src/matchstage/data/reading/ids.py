@@ -5,8 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
-from matchstage.arrays import Ints
+from matchstage.arrays import Ints, Mask
 from matchstage.data.reading.sources import Source
+from matchstage.data.reading.spellings import spellings_of
 from matchstage.data.vocabulary import UNKNOWN, Vocabulary
 from matchstage.errors import InputError
 
@@ -26,13 +27,20 @@ class Ids:
     """For each row of the source. UNKNOWN where it has no id."""
     verbatim: bool
 
+    def among(self, kept: Mask) -> "Ids":
+        """Of these rows of the source. Ids seen only in the others leave the vocabulary."""
+        if kept.all():
+            return self
+        used, rows = np.zeros(len(self.vocabulary), bool), self.rows[kept]
+        used[rows] = True
+        renumbered = (np.cumsum(used, dtype=np.int32) - 1)[rows]
+        return Ids(self.vocabulary.subset(np.flatnonzero(used)), renumbered, self.verbatim)
+
 
 def read_ids(source: Source, column: str, *, anonymous: bool, verbatim: bool) -> Ids:
     """`anonymous` says that NA means nobody even among text ids, as it does for users."""
-    cells = _as_text(source, column)
     # Each distinct spelling is tidied once, not once a row.
-    spellings = cells.drop_nulls().unique()
-    codes = cells.cast(pl.Enum(spellings)).to_physical().cast(pl.Int32).fill_null(-1).to_numpy()
+    spellings, codes = spellings_of(_as_text(source, column))
     ids = spellings.str.strip_chars().replace("", None)
     if (rounded := ids.filter(ids.str.contains(ROUNDED))).len():
         raise source.fault(
@@ -46,9 +54,9 @@ def read_ids(source: Source, column: str, *, anonymous: bool, verbatim: bool) ->
             ids = present
         verbatim = bool((ids.str.contains(ZERO_DECIMALS) | ids.is_in(MISSING)).any())
     vocabulary, rows = Vocabulary.number(ids.drop_nulls().to_list())
-    row_of_code = np.full(len(ids) + 1, UNKNOWN, np.int32)
-    row_of_code[np.flatnonzero(ids.is_not_null())] = rows
-    return Ids(vocabulary, row_of_code[codes], verbatim)
+    row_of_code = np.full(len(ids), UNKNOWN, np.int32)
+    row_of_code[ids.is_not_null().to_numpy()] = rows
+    return Ids(vocabulary, row_of_code.take(codes), verbatim)
 
 
 def _as_text(source: Source, column: str) -> pl.Series:

@@ -3,6 +3,8 @@
 import math
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
+from operator import call
 from typing import Any
 
 import numpy as np
@@ -10,7 +12,7 @@ import polars as pl
 
 from matchstage.arrays import Mask
 from matchstage.data.choices import NO_COLUMN, ROLES, Choices
-from matchstage.data.histories import Histories, offsets_of
+from matchstage.data.grouping import grouped
 from matchstage.data.interactions import Interactions
 from matchstage.data.reading import columns
 from matchstage.data.reading.ids import read_ids
@@ -18,10 +20,9 @@ from matchstage.data.reading.numbers import liked, read_numbers
 from matchstage.data.reading.reuse import completed
 from matchstage.data.reading.sources import ROW, Source, open_source
 from matchstage.data.reading.times import read_times
-from matchstage.data.vocabulary import Vocabulary
 from matchstage.errors import InputError
+from matchstage.machine import in_parallel
 
-SCRAMBLE = np.uint32(0x45D9F3B)
 REQUIRED = ("user", "item")
 
 
@@ -97,8 +98,11 @@ def _events(source: Source, choices: Choices) -> Interactions:
         raise InputError(f"{source.name} has no rows below its header.")
     named = {r: c for r, c in named.items() if r in REQUIRED or table[c].count()}
 
-    users = read_ids(source, named["user"], anonymous=True, verbatim=choices.verbatim_users)
-    items = read_ids(source, named["item"], anonymous=False, verbatim=choices.verbatim_items)
+    columns_of_ids = [
+        partial(read_ids, source, named["user"], anonymous=True, verbatim=choices.verbatim_users),
+        partial(read_ids, source, named["item"], anonymous=False, verbatim=choices.verbatim_items),
+    ]
+    users, items = in_parallel(call, columns_of_ids)
     sieve = _Sieve(table.height)
     if rows > table.height:
         sieve.left_out["repeated header"] = rows - table.height
@@ -106,7 +110,7 @@ def _events(source: Source, choices: Choices) -> Interactions:
     sieve.drop(users.rows < 0, "no user")
     sieve.drop(items.rows < 0, "no item")
 
-    events = {"user": pl.Series(users.rows)}
+    events: dict[str, pl.Series] = {}
     min_value, time_format = choices.min_value, None
     if "value" in named:
         counts, min_value = liked(source, named["value"], min_value)
@@ -124,15 +128,15 @@ def _events(source: Source, choices: Choices) -> Interactions:
         fix = "Check the columns chosen" + (", or lower --min-value." if min_value else ".")
         raise InputError(f"No row of {source.name} is left ({reasons}). {fix}")
 
-    frame = pl.DataFrame({**events, "item": items.rows}).filter(pl.Series(sieve.kept))
-    frame = in_order(frame, choices.ordered, users.vocabulary, items.vocabulary)
-    if merged := int(sieve.kept.sum()) - frame.height:
-        sieve.left_out["merged duplicate"] = merged
-    histories = Histories(
-        offsets_of(np.bincount(frame["user"], minlength=len(users.vocabulary))),
-        frame["item"].to_numpy(),
-        frame["time"].to_numpy() if "time" in named else None,
+    users, items, kept = users.among(sieve.kept), items.among(sieve.kept), pl.Series(sieve.kept)
+    times, positions = (
+        events[role].filter(kept).to_numpy() if role in events else None
+        for role in ("time", "position")
     )
+    known = users.vocabulary, items.vocabulary
+    histories = grouped(*known, users.rows, items.rows, times, positions, choices.ordered)
+    if merged := len(users.rows) - len(histories.items):
+        sieve.left_out["merged duplicate"] = merged
     choices = replace(
         choices,
         **{role: named.get(role) for role in ROLES},  # type: ignore[arg-type]
@@ -141,11 +145,7 @@ def _events(source: Source, choices: Choices) -> Interactions:
         verbatim_users=users.verbatim,
         verbatim_items=items.verbatim,
     )
-    log = Interactions(users.vocabulary, items.vocabulary, histories, choices, source.name)
-    if not sieve.kept.all():
-        # Ids seen only in dropped rows leave the vocabularies.
-        log = log.where(np.ones(len(log), bool))
-    return replace(log, left_out=sieve.left_out)
+    return Interactions(*known, histories, choices, source.name, sieve.left_out)
 
 
 def _without_headers(source: Source, named: dict[str, str]) -> Source:
@@ -154,9 +154,11 @@ def _without_headers(source: Source, named: dict[str, str]) -> Source:
     user, item = (named[role] for role in REQUIRED)
     if table[user].dtype != pl.String or table[item].dtype != pl.String:
         return replace(source, table=table)
-    names = [name.strip() for name in source.columns]
-    named_cells = pl.col(user, item).str.strip_chars().is_in(names).fill_null(False)
-    is_header = pl.all_horizontal(named_cells)
+    names = "|".join(pl.escape_regex(name.strip()) for name in source.columns)
+    item_named, user_named = (pl.col(c).str.contains(rf"^\s*({names})\s*$") for c in (item, user))
+    if not table.select(item_named.any()).item():
+        return replace(source, table=table)
+    is_header = (item_named & user_named).fill_null(False)
     for found_user, found_item in table.filter(is_header).select(user, item).unique().rows():
         if (found_user.strip(), found_item.strip()) != (user, item):
             raise source.fault(
@@ -165,24 +167,3 @@ def _without_headers(source: Source, named: dict[str, str]) -> Source:
                 "starts a second header, with its columns in another order.",
             )
     return replace(source, table=table.remove(is_header))
-
-
-def in_order(
-    events: pl.DataFrame, ordered: bool, users: Vocabulary, items: Vocabulary
-) -> pl.DataFrame:
-    """By user, then time and position, with exact duplicates merged."""
-    keys = [column for column in events.columns if column != "item"]
-    if keys == ["user"]:
-        # With no time to tell a duplicate from a second purchase, both rows stay. So does their
-        # order, which a session model takes for that of the events.
-        return events.sort(keys, maintain_order=True)
-    if ordered:
-        events = events.sort(keys, maintain_order=True)
-    else:
-        # Ties take an order that the rows' order does not change. It differs from user to user,
-        # or a session model would learn it and be rewarded for that in evaluation.
-        ties = users.keys[events["user"].to_numpy()] ^ items.keys[events["item"].to_numpy()]
-        for _ in range(2):
-            ties = (ties ^ ties >> 16) * SCRAMBLE
-        events = events.sort(*keys, pl.Series(ties))
-    return events.filter(pl.any_horizontal(pl.all().ne_missing(pl.all().shift())))

@@ -34,6 +34,15 @@ def readings(text: pl.Series) -> list[pl.Series]:
     return found
 
 
+def tidy_readings(cells: pl.Series) -> tuple[pl.Series, list[pl.Series]]:
+    """The tidy text and its readings. Most columns of numbers are tidy already."""
+    if cells.dtype == pl.String:
+        numbers = cells.cast(pl.Float64, strict=False).fill_nan(None)
+        if numbers.null_count() == cells.null_count():
+            return cells, [numbers]
+    return (text := tidy(cells)), readings(text)
+
+
 def read_numbers(source: Source, column: str, flag: str) -> list[pl.Series]:
     """The readings of a column, of which there is at least one."""
     cells = source.table[column]
@@ -42,8 +51,7 @@ def read_numbers(source: Source, column: str, flag: str) -> list[pl.Series]:
     if cells.dtype.is_numeric() or cells.dtype == pl.Boolean:
         text, found = cells, [cells.cast(pl.Float64).fill_nan(None)]
     else:
-        text = tidy(cells)
-        found = readings(text)
+        text, found = tidy_readings(cells)
     if found and not found[0].is_infinite().any():
         return found
     text = text.cast(pl.String)

@@ -27,9 +27,11 @@ def read_bytes(path: Path) -> bytes:
 def as_utf8(data: bytes, source: str, encoding: str | None) -> bytes:
     """The same text in UTF-8, with no byte-order mark and with a line feed at each line's end."""
     try:
-        text, guess = (data.decode(encoding), None) if encoding else ftfy.guess_bytes(data)
-        # Files joined end to end have a mark at the start of each.
-        data = text.replace("\ufeff", "").encode()
+        guess = None
+        if encoding or not data.isascii():
+            text, guess = (data.decode(encoding), None) if encoding else ftfy.guess_bytes(data)
+            # Files joined end to end have a mark at the start of each.
+            data = text.replace("\ufeff", "").encode()
     except (LookupError, UnicodeError) as error:
         raise InputError(f"Cannot decode {source}: {error}. Name its --encoding.") from error
     if b"\0" in data:
@@ -41,4 +43,4 @@ def as_utf8(data: bytes, source: str, encoding: str | None) -> bytes:
             f"{source} is not valid UTF-8, so it was read as {guess.removeprefix('sloppy-')}. "
             "If that is wrong, mend it or name its --encoding."
         )
-    return data.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+    return data.replace(b"\r\n", b"\n").replace(b"\r", b"\n") if b"\r" in data else data

@@ -3,7 +3,7 @@
 import numpy as np
 import polars as pl
 
-from matchstage.data.reading.numbers import readings, tidy
+from matchstage.data.reading.numbers import tidy_readings
 from matchstage.data.reading.sources import Source
 from matchstage.errors import InputError
 
@@ -20,7 +20,8 @@ DATES = {
     "year-first": [*(f"%y{s}%m{s}%d" for s in "/-."), *CLEAR_DATES],
 }
 CLOCKS = [
-    " %H:%M:%S%.f", "T%H:%M:%S%.f", "", " %H:%M", "T%H:%M", " %I:%M:%S%.f %p", " %I:%M %p",
+    " %H:%M:%S", "T%H:%M:%S", "T%H:%M:%SZ", " %H:%M:%S%.f", "T%H:%M:%S%.f", "", " %H:%M", "T%H:%M",
+    " %I:%M:%S%.f %p", " %I:%M %p",
     " %H:%M:%S%.f%#z", "T%H:%M:%S%.f%#z", " %H:%M%#z", "T%H:%M%#z", "%H%M%S", "%H%M",
     "T%H%M%S%#z",
 ]  # fmt: skip
@@ -44,8 +45,13 @@ def read_times(source: Source, column: str, form: str | None) -> tuple[pl.Series
             f"{form!r} is not a time format. Use one of {', '.join([*DATES, *MICROSECONDS])}, "
             "or a pattern such as '%d/%m/%Y %H:%M'."
         )
-    text = tidy(cells)
-    numbers = next(iter(readings(text)), None)
+    if form in (None, "iso") and cells.dtype == pl.String and _starts_as_iso(cells):
+        # Nothing else reads as ISO does, and nearly every value may be distinct.
+        times = _parse_mixed(cells, CLEAR_DATES[:1])
+        if times.null_count() == cells.null_count():
+            return times, "iso"
+    text, found = tidy_readings(cells)
+    numbers = next(iter(found), None)
     if numbers is not None and (form in MICROSECONDS or not (form or _are_compact_dates(text))):
         form = form or _unit(numbers)
         if form == "spreadsheet":
@@ -60,8 +66,13 @@ def read_times(source: Source, column: str, form: str | None) -> tuple[pl.Series
     return text.replace_strict(spellings, times, default=None, return_dtype=pl.Int64), form
 
 
+def _starts_as_iso(text: pl.Series) -> bool:
+    return text.head(1).str.contains(r"^\d{4}-\d\d-\d\d").any()
+
+
 def _are_compact_dates(text: pl.Series) -> bool:
-    return text.str.contains(r"^(19|20)\d\d(0[1-9]|1[0-2])[0-3]\d(\d{4}|\d{6})?$").all()
+    compact = r"^(19|20)\d\d(0[1-9]|1[0-2])[0-3]\d(\d{4}|\d{6})?$"
+    return all(part.str.contains(compact).all() for part in (text.head(100), text))
 
 
 def _unit(numbers: pl.Series) -> str:
@@ -115,20 +126,24 @@ def _parse_mixed(text: pl.Series, dates: list[str]) -> pl.Series:
     """Each value by the first pattern that fits, up to the first value that none fits."""
     patterns = [date + clock for date in dates for clock in CLOCKS]
     times = pl.Series([None], dtype=pl.Int64).new_from_index(0, len(text))
-    while (unread := times.is_null().arg_true()).len():
+    while (unread := (times.is_null() & text.is_not_null()).arg_true()).len():
         example = text.gather(unread[:1])
         pattern = next((p for p in patterns if not _parse(example, p).has_nulls()), None)
         if pattern is None:
             break
         patterns.remove(pattern)
-        times.scatter(unread, _parse(text.gather(unread), pattern))
+        if len(unread) == len(text):
+            times = _parse(text, pattern)
+        else:
+            times.scatter(unread, _parse(text.gather(unread), pattern))
     return times
 
 
 def _parse(text: pl.Series, pattern: str) -> pl.Series:
     try:
-        parsed = text.str.to_datetime(pattern, time_unit="us", time_zone="UTC", strict=False)
+        parsed = text.str.to_datetime(pattern, time_unit="us", strict=False, cache=False)
     except pl.exceptions.PolarsError as error:
         raise InputError(f"{pattern!r} is not a usable --time-format: {error}") from error
     times = parsed.dt.epoch("us")
-    return times.set((times < YEAR_1000).fill_null(False), None)
+    early = (times < YEAR_1000).fill_null(False)
+    return times.set(early, None) if early.any() else times

@@ -9,12 +9,12 @@ from functools import partial
 
 import numpy as np
 
-from matchstage.arrays import Floats, Ints
+from matchstage.arrays import INT32, Floats, Ints, plain
+from matchstage.data.grouping import by_number
 from matchstage.data.histories import Histories, offsets_of
 from matchstage.index.base import NO_ITEM
 from matchstage.index.filters import Filter
 from matchstage.index.table import TableIndex, Triggers
-from matchstage.kernels import kernel
 from matchstage.machine import in_parallel, require_memory
 from matchstage.models.budget import Deadline
 
@@ -39,7 +39,7 @@ def table(
     counts = np.bincount(events.items, weights**2, items)
     of_target = (rise * counts**-power).astype(np.float32)
     of_trigger = (counts ** (power - 1)).astype(np.float32)
-    starts, by_item = _by_item(events.items, items)
+    starts, by_item = by_number(plain(events.items, INT32), items)
     reach = np.repeat(np.minimum(events.lengths, 2 * window or LONGEST_SET), events.lengths)
     require_memory(
         16 * np.minimum(np.bincount(events.items, reach, items), top).sum() + 16 * len(weights),
@@ -83,16 +83,3 @@ def _near(
     by_distance = (np.where(steps > 0, 1, BACKWARDS) / np.abs(steps)).astype(np.float32)
     near, pairs = near[real], (weights[at, None] * by_distance)[real]
     return Triggers(offsets_of(real.sum(1))[offsets], events.items[near], pairs * weights[near])
-
-
-@kernel
-def _by_item(events: Ints, items: int) -> tuple[Ints, Ints]:
-    """A counting sort: item i's events are order[starts[i]:starts[i + 1]]."""
-    starts, order = np.zeros(items + 2, np.int64), np.empty(len(events), np.int64)
-    for item in events:
-        starts[item + 2] += 1
-    starts = np.cumsum(starts)
-    for event, item in enumerate(events):
-        order[starts[item + 1]] = event
-        starts[item + 1] += 1
-    return starts[:-1], order

@@ -57,12 +57,13 @@ def run_parts(description: str, *runs: Callable[[Path, Path], None]) -> None:
     parser = argparse.ArgumentParser(description=description)
     parser.add_argument("data", type=Path, help="holds the data sets: see docs/benchmarks.md")
     parser.add_argument("parts", nargs="*", help=f"any of {', '.join(parts)}; default: all")
+    parser.add_argument("--keep", type=Path, help="a scratch folder that lasts from run to run")
     arguments = parser.parse_args()
     kernels = {pool["architecture"] for pool in threadpool_info() if "architecture" in pool}
     print(f"{thread_count()} threads for everyone. OpenBLAS kernels: {', '.join(kernels)}.")
     for name in arguments.parts or parts:
         with tempfile.TemporaryDirectory() as scratch:
-            parts[name](arguments.data, Path(scratch))
+            parts[name](arguments.data, arguments.keep or Path(scratch))
 
 
 def report(what: str, ours: float, **others: float) -> None:

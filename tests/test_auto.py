@@ -3,6 +3,7 @@
 import json
 from dataclasses import replace
 from datetime import timedelta
+from functools import reduce
 
 import numpy as np
 import polars as pl
@@ -251,3 +252,25 @@ class TestTheFutureStaysHidden:
         for one, two in zip(a, b, strict=True):
             for name, items in one.lists.items():
                 assert [item for item, _ in items] == [item for item, _ in two.lists[name]]
+
+
+def test_an_update_moves_a_combiner_towards_what_users_do_now(monkeypatch):
+    """Customers stop buying their staples again, which the fitted combiner relied on."""
+    orders = repeat_shop()
+    start = orders["time"].max() - timedelta(weeks=12)
+    early = orders.filter(pl.col("time") <= start)
+    late = orders.filter(pl.col("time") > start).join(early, ["user", "item"], "anti")
+    *days, last = late.sort("time").partition_by("time")
+
+    def figure():
+        updated = reduce(ms.update, days, model)
+        stored = ms.Interactions(updated.users, updated.items, updated.histories)
+        return ms.evaluate(updated, stored, last, k=10, seen="keep").metrics["ndcg@10"].mean
+
+    model = ms.Auto(networks=False).fit(early)
+    moved = figure()
+    monkeypatch.setattr(combiner, "NUDGE_RATE", 0)
+    standing = figure()
+    monkeypatch.setattr("matchstage.models.updating.nudged", lambda model, *_: model.ranker.blend)
+    assert standing == pytest.approx(figure(), abs=1e-3)
+    assert moved > 1.1 * standing

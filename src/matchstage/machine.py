@@ -62,6 +62,14 @@ def _one_blas_thread() -> Iterator[None]:
                 _blas_limit.restore_original_limits()
 
 
+def keep_to_one_thread() -> None:
+    """For a process that is one of several, which then spends no time on setting limits."""
+    global _blas_users
+    _threads.set(1)
+    _pools().limit(limits=1, user_api="blas")
+    _blas_users += 1
+
+
 @contextmanager
 def blas_threads() -> Iterator[None]:
     """Hold every BLAS that is loaded by now, SciPy's too, to the limit of `threads`."""

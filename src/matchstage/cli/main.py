@@ -8,7 +8,16 @@ from typing import Annotated
 import typer
 
 from matchstage import __version__
-from matchstage.cli import demo, evaluating, fitting, indexing, recommending, selecting, updating
+from matchstage.cli import (
+    demo,
+    evaluating,
+    fitting,
+    indexing,
+    recommending,
+    selecting,
+    serving,
+    updating,
+)
 from matchstage.cli.terminal import printable
 from matchstage.errors import InputError
 
@@ -32,6 +41,7 @@ for command in (
     updating.update,
     indexing.index,
     indexing.export,
+    serving.serve,
     fitting.settings,
 ):
     app.command()(command)

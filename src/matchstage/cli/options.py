@@ -59,6 +59,9 @@ Changes = Annotated[
 Catalog = Annotated[
     Path | None, typer.Option(metavar="FILE", help="A table of items and their names.")
 ]
+Exclude = Annotated[
+    list[Path] | None, typer.Option(metavar="FILE", help="Never offer these items: one id a line.")
+]
 NoHistories = Annotated[
     bool, typer.Option("--no-histories", help="Keep users and their events out of the model file.")
 ]

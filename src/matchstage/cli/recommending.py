@@ -9,6 +9,7 @@ import typer
 
 from matchstage.cli import output as lists
 from matchstage.cli.options import (
+    Exclude,
     ModelFile,
     Reading,
     Seen,
@@ -28,9 +29,6 @@ notes = logging.getLogger(__name__)
 Items = Annotated[list[str] | None, typer.Option(metavar="A,B,C", help="A history, oldest first.")]
 User = Annotated[str | None, typer.Option(metavar="U", help="A user of the fitted log.")]
 Count = Annotated[int, typer.Option("-k", min=1, metavar="K", help="The length of a list.")]
-Exclude = Annotated[
-    list[Path] | None, typer.Option(metavar="FILE", help="Never offer these items: one id a line.")
-]
 Only = Annotated[
     list[Path] | None, typer.Option(metavar="FILE", help="Offer only these items: one id a line.")
 ]

@@ -15,6 +15,8 @@ LEAST_QUERIES_A_THREAD = 16
 
 def shares(count: int) -> list[Ints]:
     """Query numbers in runs that keep every thread equally busy."""
+    if count < 2 * LEAST_QUERIES_A_THREAD:
+        return [np.arange(count)]
     threads = thread_count()
     rounds = -(-count // (QUERIES_A_THREAD * threads))
     parts = max(min(rounds * threads, count // LEAST_QUERIES_A_THREAD), 1)

@@ -12,6 +12,7 @@ from matchstage.data import merging
 from matchstage.data.interactions import Interactions
 from matchstage.errors import InputError
 from matchstage.models.auto.examples import traits
+from matchstage.models.auto.nudging import nudged
 from matchstage.models.base import Fitted, Job
 from matchstage.models.registry import model_named
 from matchstage.models.training.settings import GET_TORCH, Neural, can_train
@@ -73,7 +74,8 @@ def update(
             one.updated(job, channel, earlier, train)
             for one, channel in zip(models, model.ranker.channels, strict=True)
         ]
-        blend = model.ranker.blend and replace(model.ranker.blend, traits=traits(whole))
+        blend = nudged(model, whole, earlier) if added else model.ranker.blend
+        blend = blend and replace(blend, traits=traits(whole))
         record = replace(record, choices=whole.choices, untrained=0 if train else untrained)
         ranker = Fitted(channels, {}, blend).ranker(whole)
         names = model.names and model.names.picked(earlier)

@@ -16,6 +16,8 @@ _ZERO_DECIMALS = re.compile(r"(?<=\d)[.,]0+$")
 
 def as_ids(values: Iterable[Any], argument: str) -> list[str]:
     """Text without surrounding spaces. The number 7, or 7.0, is the id `7`."""
+    if type(values) is list:
+        return [id_.strip() if type(id_) is str else _as_id(id_, argument) for id_ in values]
     if isinstance(values, str | bytes) or not isinstance(values, Iterable):
         raise InputError(f"{argument} takes a list of ids, not {values!r}. Write [{values!r}].")
     if len(getattr(values, "shape", ())) > 1:

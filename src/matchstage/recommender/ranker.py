@@ -40,16 +40,15 @@ class Ranker:
     ) -> Lists:
         """The top k for each history, where every item of the histories is known."""
         k = min(k, len(self))
-        lists = Lists.empty(len(histories), k)
 
-        def rank_part(part: Ints) -> None:
+        def rank_part(part: Ints) -> Lists:
             batch = histories if len(part) == len(histories) else histories.take(part)
-            found = self._rank(batch, k, Filter(allowed, batch if drop_seen else None))
-            for whole, some in zip(lists, found, strict=True):
-                whole[part] = some
+            return self._rank(batch, k, Filter(allowed, batch if drop_seen else None))
 
-        in_parallel(rank_part, shares(len(histories)))
-        return lists
+        parts = in_parallel(rank_part, shares(len(histories)))
+        return (
+            parts[0] if len(parts) == 1 else Lists(*map(np.concatenate, zip(*parts, strict=True)))
+        )
 
     def _rank(self, histories: Histories, k: int, where: Filter) -> Lists:
         if self.blend is None:

@@ -4,19 +4,19 @@ from __future__ import annotations
 
 import logging
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
-from matchstage.arrays import Ints
-from matchstage.data.histories import Histories
+from matchstage.arrays import Ints, Mask
+from matchstage.data.histories import Histories, offsets_of
 from matchstage.data.interactions import Interactions
 from matchstage.data.vocabulary import Texts, Vocabulary
 from matchstage.errors import InputError, whole_number
-from matchstage.index.base import NO_ITEM
 from matchstage.index.choosing import RECALL
 from matchstage.index.filters import Allowed, Filter
 from matchstage.recommender import export, file
@@ -26,13 +26,22 @@ from matchstage.recommender.interests import leading_interests
 from matchstage.recommender.lookup import as_ids, find
 from matchstage.recommender.ranker import Ranker, batches
 from matchstage.recommender.record import Record, Seen, drops
-from matchstage.recommender.results import Explanation, Hits, Interest, Reason, lists_table
+from matchstage.recommender.results import (
+    Explanation,
+    Hits,
+    Interest,
+    Reason,
+    lists_as_hits,
+    lists_table,
+)
 from matchstage.storage import archive, parts
 
 if TYPE_CHECKING:
     import polars as pl
 
 Ids: TypeAlias = Iterable[Any]
+Asked: TypeAlias = Sequence[tuple[list[str], Any]]
+"""For each history, its items and its user, who may be None."""
 notes = logging.getLogger(__name__)
 
 
@@ -60,23 +69,15 @@ class Recommender:
         only: Ids | None = None,
     ) -> Hits:
         """The top k after a history: the stored one of `user`, then `items`, oldest first."""
-        history, unknown = self._history(items, user)
-        allowed = self._allowed(exclude, only)
-        lists = self.ranker.rank(
-            history, whole_number(k, "k"), drop_seen=self.drops(seen), allowed=allowed
-        )
-        real, sources = lists.rows != NO_ITEM, self.ranker.sources
-        found = lists.found[real].tolist()
-        named = {bits: [s for at, s in enumerate(sources) if bits >> at & 1] for bits in {*found}}
-        return Hits(
-            items=self.items.take(lists.rows[real]),
-            scores=lists.scores[real].tolist(),
-            channels=[sources[source] for source in lists.sources[real].tolist()],
-            found_by=[named[bits] for bits in found],
-            names=None if self.names is None else self.names.take(lists.rows[real]),
-            unknown=unknown,
-            fallback=self._cannot_use(history),
-        )
+        asked, allowed = _asked(items, user), self.allowed(exclude, only)
+        return self.answer(asked, whole_number(k, "k"), self.drops(seen), allowed)[0]
+
+    def answer(self, asked: Asked, k: int, drop_seen: bool, allowed: Allowed | None) -> list[Hits]:
+        """`recommend` for several at once, as a server needs it."""
+        histories, unknown = self.known(asked)
+        lists = self.ranker.rank(histories, k, drop_seen=drop_seen, allowed=allowed)
+        unusable = self._unusable(histories).tolist()
+        return lists_as_hits(lists, self.items, self.ranker.sources, self.names, unknown, unusable)
 
     def similar(
         self, item: Any, k: int = 20, *, exclude: Ids | None = None, only: Ids | None = None
@@ -89,12 +90,12 @@ class Recommender:
     ) -> Explanation:
         """The k items of a history without which `item`'s score would fall most."""
         (id_,), k = as_ids([item], "item"), whole_number(k, "k")
-        history, unknown = self._history(items, user)
+        history, (unknown,) = self.known(_asked(items, user))
         if (row := int(self.item_rows([id_])[0])) < 0:
             raise InputError(f"The model does not know the item {id_[:60]!r}.")
         if self.drops(seen) and row in history.items:
             raise InputError(f"{id_} is in the history, so it is never listed. Pass --seen keep.")
-        if self._cannot_use(history):
+        if self._unusable(history)[0]:
             return Explanation(id_, None, [], unknown)
         score, rows, falls, channels = effects(self.ranker, history, row, self.drops(seen))
         ids = self.items.take(rows[:k])
@@ -118,14 +119,17 @@ class Recommender:
 
         A history with no known item has none.
         """
-        history, unknown = self._history(items, user)
+        history, (unknown,) = self.known(_asked(items, user))
         if unknown:
             notes.warning(f"Skipped items that the model does not know: {', '.join(unknown[:10])}.")
-        where = Filter(self._allowed(exclude, only), history if self.drops(seen) else None)
-        k = min(whole_number(k, "k"), len(self.items))
-        found = leading_interests(
-            self.ranker.channels, history, whole_number(count, "count"), k, where
-        )
+        sizes = whole_number(count, "count"), whole_number(k, "k")
+        return self.interests_of(history, *sizes, self.drops(seen), self.allowed(exclude, only))
+
+    def interests_of(
+        self, history: Histories, count: int, k: int, drop_seen: bool, allowed: Allowed | None
+    ) -> list[Interest]:
+        where, k = Filter(allowed, history if drop_seen else None), min(k, len(self.items))
+        found = leading_interests(self.ranker.channels, history, count, k, where)
         return [
             Interest(
                 weight,
@@ -177,14 +181,14 @@ class Recommender:
                     f"does not know, such as {log.items.take(np.flatnonzero(rows < 0)[:1])[0]}. "
                     f"{np.sum(histories.lengths == 0):,} users had no other, and get the fallback."
                 )
-        return self._tables(users, histories, k, self.drops(seen), self._allowed(exclude, only))
+        return self._tables(users, histories, k, self.drops(seen), self.allowed(exclude, only))
 
     def similar_batches(
         self, k: int = 20, *, exclude: Ids | None = None, only: Ids | None = None
     ) -> Iterator[pl.DataFrame]:
         """`similar` for every item, in pieces. The `user` column holds the item asked about."""
         each = Histories.of_table(np.arange(len(self.items), dtype=np.int32)[:, None])
-        return self._tables(self.items, each, k, True, self._allowed(exclude, only))
+        return self._tables(self.items, each, k, True, self.allowed(exclude, only))
 
     def with_catalog(self, catalog: Any) -> Recommender:
         """The same model with names, from any table that has an item column and a name column.
@@ -237,27 +241,40 @@ class Recommender:
             )
         return self.users, self.histories
 
-    def _history(self, items: Ids, user: Any) -> tuple[Histories, list[str]]:
-        """One row of the known items, and the ids of the others."""
-        ids = as_ids(items, "items")
-        rows = self.item_rows(ids)
-        history = Histories.of([rows[rows >= 0]])
-        if user is not None:
+    def known(self, asked: Asked) -> tuple[Histories, list[list[str]]]:
+        """A row of the known items for each, and the ids of the others."""
+        ids = as_ids(list(chain.from_iterable(items for items, _ in asked)), "items")
+        histories = Histories(offsets_of([len(items) for items, _ in asked]), self.item_rows(ids))
+        unknown: list[dict[str, None]] = [{} for _ in asked]
+        if len(skipped := np.flatnonzero(histories.items < 0)):
+            for owner, at in zip(histories.owners[skipped].tolist(), skipped.tolist(), strict=True):
+                unknown[owner][ids[at]] = None
+            histories = histories.where(histories.items >= 0)
+        if any(user is not None for _, user in asked):
             users, stored = self.stored()
-            row = find(users, as_ids([user], "user"), self.record.choices.verbatim_users)
-            history = stored.take(row).followed_by(history) if ids else stored.take(row)
-        return history, list(dict.fromkeys(ids[at] for at in np.flatnonzero(rows < 0)))
+            # No user has the empty id.
+            given = as_ids(["" if user is None else user for _, user in asked], "user")
+            stored = stored.take(find(users, given, self.record.choices.verbatim_users))
+            histories = stored.followed_by(histories) if ids else stored
+        return histories, list(map(list, unknown))
 
-    def _cannot_use(self, history: Histories) -> bool:
-        return not any(len(channel.usable(history).items) for channel in self.ranker.channels)
+    def allowed(
+        self, exclude: Ids | None, only: Ids | None, banned: Ints | None = None
+    ) -> Allowed | None:
+        """`banned` holds the rows of further items to exclude."""
 
-    def _allowed(self, exclude: Ids | None, only: Ids | None) -> Allowed | None:
-        def known(ids: Ids | None, argument: str) -> Ints | None:
-            return (
-                None if ids is None else (rows := self.item_rows(as_ids(ids, argument)))[rows >= 0]
-            )
+        def rows_of(ids: Ids, argument: str) -> Ints:
+            return (rows := self.item_rows(as_ids(ids, argument)))[rows >= 0]
 
-        return Allowed.of(len(self.items), known(only, "only"), known(exclude, "exclude"))
+        if exclude is not None:
+            own = rows_of(exclude, "exclude")
+            banned = own if banned is None else np.concatenate([banned, own])
+        return Allowed.of(len(self.items), None if only is None else rows_of(only, "only"), banned)
+
+    def _unusable(self, histories: Histories) -> Mask:
+        usable = (channel.usable(histories).offsets for channel in self.ranker.channels)
+        offsets = sum(usable, np.zeros(1, int))
+        return np.asarray(offsets[1:] == offsets[:-1])
 
     def _tables(
         self,
@@ -272,6 +289,10 @@ class Recommender:
             rows = order[part]
             lists = self.ranker.rank(histories.take(rows), k, drop_seen=drop_seen, allowed=allowed)
             yield lists_table(lists, owners.take(rows), self.items, self.ranker.sources, self.names)
+
+
+def _asked(items: Ids, user: Any) -> Asked:
+    return [(as_ids(items, "items"), user)]
 
 
 def load(path: str | os.PathLike[str], *, verify: bool = False) -> Recommender:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from itertools import accumulate, pairwise, starmap
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
@@ -87,6 +88,27 @@ class Explanation:
         schema = {"item": str, "effect": pl.Float32, "channel": str, "name": str}
         table = pl.DataFrame(self.reasons, schema, orient="row").with_row_index("rank", 1)
         return table if named else table.drop("name")
+
+
+def lists_as_hits(
+    lists: Lists, items: Texts, sources: list[str], names: Texts | None, unknown: list[list[str]],
+    fallback: list[bool],
+) -> list[Hits]:  # fmt: skip
+    real = lists.rows != NO_ITEM
+    rows, found = lists.rows[real], lists.found[real].tolist()
+    givers = {bits: [s for at, s in enumerate(sources) if bits >> at & 1] for bits in {*found}}
+    ids, scores, found_by = (
+        items.take(rows),
+        lists.scores[real].tolist(),
+        [givers[b] for b in found],
+    )
+    channels = [sources[source] for source in lists.sources[real].tolist()]
+    named = None if names is None else names.take(rows)
+    parts = starmap(slice, pairwise(accumulate(real.sum(1).tolist(), initial=0)))
+    return [
+        Hits(ids[at], scores[at], channels[at], found_by[at], named and named[at], skipped, popular)
+        for at, skipped, popular in zip(parts, unknown, fallback, strict=True)
+    ]
 
 
 def lists_table(

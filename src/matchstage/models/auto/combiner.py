@@ -1,5 +1,6 @@
 """Fitting a combiner: a softmax over each case's candidates, by Adam. It needs no torch."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
 
@@ -22,6 +23,7 @@ START_SCORE = -5.0
 PASSES = 20
 AMPLE_CASES = 2_400
 """Fewer are soon learned by heart, so the rate and the passes shrink with them."""
+NUDGE_RATE, NUDGE_PASSES = 0.002, 3
 LEAST_SPREAD = 0.5
 """A feature that seldom varies is not blown up."""
 
@@ -70,12 +72,18 @@ class Lessons:
         )
 
 
-def fit(lessons: Lessons, kept: list[int], most_steps: int, seed: int) -> Combiner:
-    """Over every channel's features, with zero weights for the channels not `kept`."""
+def fit(
+    lessons: Lessons, kept: list[int], most_steps: int, seed: int, start: Combiner | None = None
+) -> Combiner:
+    """Over every channel's features, with zero weights for the channels not `kept`.
+
+    From a `start` it moves only a little.
+    """
     rng, (offsets, *_, features, context) = np.random.default_rng(seed), lessons.examples.candidates
     means = features.mean(0, dtype=float), context.mean(0, dtype=float)
     scales = [
-        (used & (np.ptp(part, 0) > 0)) / np.maximum(part.std(0, dtype=float), LEAST_SPREAD)
+        (used & (np.ptp(part, 0) > 0) | (start is not None))
+        / np.maximum(part.std(0, dtype=float), LEAST_SPREAD)
         for part, used in zip((features, context), lessons.examples.columns(kept), strict=True)
     ]
     features, context = (
@@ -86,6 +94,11 @@ def fit(lessons: Lessons, kept: list[int], most_steps: int, seed: int) -> Combin
     size = max(ROWS_A_STEP * len(lessons) // len(features), 1)
     boldness = min(max(len(lessons) / AMPLE_CASES, 0.3), 1)
     steps = min(round(boldness * PASSES) * -(-len(lessons) // size) + 100, most_steps)
+    rate, decay = boldness * RATE, DECAY
+    if start is not None:
+        plain = [-mean * scale for mean, scale in zip(means, scales, strict=True)]
+        flat[:] = _flat(_folded(start, plain, [1 / scale for scale in scales]))
+        rate, decay, steps = NUDGE_RATE, 0, min(NUDGE_PASSES * -(-len(lessons) // size), most_steps)
     mean, square = np.zeros_like(flat), np.zeros_like(flat)
     for step, first in enumerate(rng.integers(1 - size, len(lessons), size=steps), 1):
         cases = slice(max(first, 0), min(first + size, len(lessons)))
@@ -98,11 +111,20 @@ def fit(lessons: Lessons, kept: list[int], most_steps: int, seed: int) -> Combin
             lessons.shifts[rows],
             lessons.wanted[rows],
         )
-        slope = np.concatenate([part.ravel() for part in vars(gradient(combiner, batch)).values()])
+        slope = _flat(gradient(combiner, batch))
         mean += 0.1 * (slope - mean)
         square += 0.01 * (slope**2 - square)
         move = mean / (1 - 0.9**step) / (np.sqrt(square / (1 - 0.99**step)) + 1e-6)
-        flat -= boldness * RATE * min(2 * (1 - (step - 1) / steps), 1) * (move + DECAY * flat)
+        flat -= rate * min(2 * (1 - (step - 1) / steps), 1) * (move + decay * flat)
+    return _folded(combiner, means, scales)
+
+
+def _flat(combiner: Combiner) -> Floats:
+    return np.concatenate([part.ravel() for part in vars(combiner).values()])
+
+
+def _folded(combiner: Combiner, means: Sequence[Floats], scales: Sequence[Floats]) -> Combiner:
+    """The one that scores x as this one scores (x - mean) · scale, in features and context."""
     first, of_context = (
         combiner.first * scales[0][:, None],
         combiner.of_context * scales[1][:, None],

@@ -34,6 +34,7 @@ AS_PUBLISHED: dict[str, Any] = {
 
 
 class Autoencoder(Neural):
+    update_pace: ClassVar[float] = 1.0
     needs: ClassVar[dict[str, tuple[str, Any]]] = dict.fromkeys(
         ["input_rate", "output_rate"], ("table_optimizer", "adagrad")
     )

@@ -32,7 +32,6 @@ UNVALIDATED_CYCLES = 12
 LEAST_FINISH = 0.1
 """Held-out users need some cycles to count as much as the others."""
 EXPORT_SECONDS = 0.5
-UPDATE_PACE = 0.3
 DIVERGED_LOSS = 10
 """Times the first step's loss, which is about that of guessing."""
 
@@ -133,7 +132,7 @@ def train(settings: Neural, job: Job) -> Fitted:
 
 
 def train_on(settings: Neural, job: Job, channel: Channel) -> Channel:
-    """One more cycle over the whole log, at low and falling rates."""
+    """One more cycle over the whole log, at falling rates."""
     hardware, items = Hardware.choose(job.device, settings.precision), len(job.log.items)
     rng, histories = np.random.default_rng(job.seed), settings.histories(job)
     with hardware.seeded(job.seed):
@@ -142,7 +141,7 @@ def train_on(settings: Neural, job: Job, channel: Channel) -> Channel:
         )
         trainer.resume(histories, settings.cycles)
         trainer.restore(channel)
-        Run(settings, trainer, job, rng).cycle("Update", histories, UPDATE_PACE, 0)
+        Run(settings, trainer, job, rng).cycle("Update", histories, settings.update_pace, 0)
         return _exported(trainer, histories, items)
 
 

@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 from importlib.util import find_spec
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, ClassVar, Literal
 
 import numpy as np
 from pydantic import Field, PositiveFloat, PositiveInt
@@ -33,6 +33,9 @@ def can_train() -> bool:
 
 
 class Neural(Model):
+    update_pace: ClassVar[float] = 0.3
+    """The share of the rates at which an update's cycle starts."""
+
     cycles: PositiveInt = 100
     """The most cycles before the finish. Validation follows each."""
     patience: PositiveInt | None = 3

@@ -1,0 +1,47 @@
+"""A blend kept in step with its log. New events are a test that no channel has seen."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from matchstage.arrays import Ints
+from matchstage.data.interactions import Interactions
+from matchstage.data.recency import newest
+from matchstage.evaluation.cases import Cases
+from matchstage.evaluation.holdout import suited_kinds
+from matchstage.machine import in_parallel
+from matchstage.models.auto import combiner
+from matchstage.models.auto.blending import Study
+from matchstage.recommender.blend import Blend, Combiner
+from matchstage.recommender.recommender import Recommender
+
+MOST_CASES, MOST_STEPS = 2_000, 100
+
+
+def nudged(model: Recommender, log: Interactions, earlier: Ints) -> Blend | None:
+    """Its combiners after a few steps on what known users did next, if they were fitted for that.
+
+    `earlier` is the model's row for each item of `log`, or -1.
+    """
+    blend, channels, record = model.ranker.blend, model.ranker.channels, model.record
+    stored, split = model.stored()[1].times, record.settings.get("split")
+    if blend is None or stored is None or log.histories.times is None:
+        return blend
+    if (suited_kinds(log)[0] if split == "auto" else split) != "time":
+        return blend
+    late = log.histories.times > newest(stored)
+    unknown = len(model.items) + np.arange(len(earlier))
+    events = log.histories.renumbered(np.where(earlier < 0, unknown, earlier))
+    past = events.where(~late)
+    targets = events.where(late & (past.lengths > 0)[events.owners])
+
+    def nudge(drop_seen: bool) -> Combiner:
+        start = blend.drop if drop_seen else blend.keep
+        cases = Cases.of_sets(past, targets, drop_seen).spread(MOST_CASES)
+        study = Study.of(channels, blend.traits, blend.ordered, cases, drop_seen, record.seed)
+        if study is None:
+            return start
+        return combiner.fit(study.lessons, [*range(len(channels))], MOST_STEPS, record.seed, start)
+
+    keep, drop = in_parallel(nudge, [False, True])
+    return replace(blend, keep=keep, drop=drop)

@@ -1,0 +1,126 @@
+"""One model with its standing bans, and its answer to each kind of request."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from matchstage.errors import InputError
+from matchstage.recommender.recommender import Recommender
+from matchstage.recommender.results import Hits, Interest
+from matchstage.serve import schema
+from matchstage.serve.schema import Refusal
+from matchstage.serve.search import matching
+
+
+class Answers:
+    """Never changed, so a request sees one model and one list of bans from start to end."""
+
+    def __init__(self, model: Recommender, sha256: str, banned: list[str]) -> None:
+        rows = model.item_rows(banned)
+        self.model, self.sha256, self._banned = model, sha256, np.unique(rows[rows >= 0])
+        self._allowed = model.allowed(None, None, self._banned)
+        self._has_interests = any(channel.form == "matrix" for channel in model.ranker.channels)
+
+    def warm(self) -> None:
+        """Compile and load what the first requests would otherwise wait for."""
+        item = self.model.items.take(np.zeros(1, int))
+        users = [] if self.model.users is None else self.model.users.take(np.zeros(1, int))
+        whose: list[dict[str, Any]] = [{}, {"items": item}, *({"user": user} for user in users)]
+        for filters in ({"seen": "keep"}, {"seen": "drop", "exclude": item}, {"only": item}):
+            self.lists([schema.Recommend.model_construct(**one, **filters) for one in whose])
+        self.search(schema.Search(q="a"))
+
+    def lists(self, requests: Sequence[schema.Recommend]) -> list[schema.Listed]:
+        """Requests with no filter of their own are ranked together."""
+        groups, answers = defaultdict(list), dict[int, schema.Listed]()
+        for at, one in enumerate(requests):
+            own = at if one.exclude or one.only is not None else None
+            groups[one.k, self.model.drops(one.seen), own].append(at)
+        for (k, drop_seen, own), places in groups.items():
+            allowed, first = self._allowed, requests[places[0]]
+            if own is not None:
+                allowed = self.model.allowed(first.exclude, first.only, self._banned)
+            asked = [(requests[at].items, requests[at].user) for at in places]
+            found = self.model.answer(asked, k, drop_seen, allowed)
+            answers.update(zip(places, map(_listed, found), strict=True))
+        return [answers[at] for at in range(len(requests))]
+
+    def check(self, request: schema.Whose, place: str = "") -> None:
+        if request.user is not None and self.model.users is None:
+            message = "This model was saved without histories, so it knows no users. Send items."
+            raise Refusal(409, message, f"{place}user")
+
+    def check_batch(self, batch: schema.Batch) -> None:
+        if sum(min(one.k, len(self.model.items)) for one in batch.requests) > schema.MOST_RESULTS:
+            message = f"requests: together they ask for over {schema.MOST_RESULTS:,} items."
+            raise Refusal(422, message, "requests")
+        for at, request in enumerate(batch.requests):
+            self.check(request, f"requests.{at}.")
+
+    def explain(self, request: schema.Explain) -> schema.Explained:
+        self.check(request)
+        if self.model.item_rows([request.item.strip()])[0] < 0:
+            raise Refusal(404, "item: the model does not know it.", "item")
+        try:
+            found = self.model.explain(
+                request.item, request.items, request.k, user=request.user, seen=request.seen
+            )
+        except InputError:
+            message = 'item: it is in the history, so it is never listed. Send "seen": "keep".'
+            raise Refusal(409, message, "item") from None
+        reasons: list[Any] = [
+            {key: part for key, part in reason._asdict().items() if part is not None}
+            for reason in found.reasons
+        ]
+        return schema.Explained(
+            item=found.item, score=found.score, reasons=reasons, unknown=found.unknown
+        )
+
+    def interests(self, request: schema.Interests) -> schema.Tastes:
+        self.check(request)
+        if not self._has_interests:
+            raise Refusal(409, "This model makes no matrix, so it has no interests.")
+        (history, (unknown,)), model = self.model.known([(request.items, request.user)]), self.model
+        allowed = model.allowed(request.exclude, request.only, self._banned)
+        found = model.interests_of(
+            history, request.count, request.k, model.drops(request.seen), allowed
+        )
+        return {"interests": list(map(_interest, found)), "unknown": unknown}
+
+    def search(self, request: schema.Search) -> schema.Found:
+        rows, names = matching(self.model, request.q, request.k), self.model.names
+        entries = [{"item": item} for item in self.model.items.take(rows)]
+        return {"items": _with_names(entries, names and names.take(rows))}
+
+    def about(self) -> schema.About:
+        model = self.model
+        return {
+            "model": model.record.model,
+            "sha256": self.sha256,
+            "channels": model.ranker.sources[:-1],
+            "items": len(model.items),
+            "users": len(model.users or ()),
+            "excluded": len(self._banned),
+            "seen": model.record.seen,
+            "interests": self._has_interests,
+        }
+
+
+def _listed(hits: Hits) -> schema.Listed:
+    each = zip(hits.items, hits.scores, hits.channels, strict=True)
+    entries = [{"item": item, "score": score, "channel": by} for item, score, by in each]
+    items = _with_names(entries, hits.names)
+    return {"items": items, "unknown": hits.unknown, "fallback": hits.fallback}
+
+
+def _interest(one: Interest) -> schema.Interest:
+    entries = [{"item": i, "score": s} for i, s in zip(one.items, one.scores, strict=True)]
+    return {"weight": one.weight, "share": one.share, "items": _with_names(entries, one.names)}
+
+
+def _with_names(entries: list[Any], names: Any) -> list[Any]:
+    for entry, name in zip(entries, names or (), strict=False):
+        entry["name"] = name
+    return entries

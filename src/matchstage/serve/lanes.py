@@ -1,0 +1,72 @@
+"""Where a worker's requests wait, and when they are shed.
+
+Ordinary lists are ranked on the event loop, all those that are waiting in one batch. So a lone
+request waits for nothing, and a busy worker gets cheaper. Anything slower goes to a thread.
+"""
+
+import asyncio
+import time
+from collections import deque
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, TypeVar
+
+from matchstage import machine
+from matchstage.serve.schema import Listed, Recommend, Refusal
+
+T = TypeVar("T")
+RANKED_AT_ONCE = 64
+LIST_PATIENCE, SLOW_PATIENCE = 1.0, 5.0
+"""Seconds in a queue, after which a request is shed."""
+
+
+def overloaded() -> Refusal:
+    return Refusal(503, "The server is overloaded. Try again in a second.")
+
+
+class ListLane:
+    def __init__(self, rank: Callable[[list[Recommend]], list[Listed]]) -> None:
+        self._rank = rank
+        self._waiting: deque[tuple[Recommend, asyncio.Future[Listed], float]] = deque()
+
+    def __call__(self, request: Recommend) -> "asyncio.Future[Listed]":
+        loop = asyncio.get_running_loop()
+        if not self._waiting:
+            loop.call_soon(self._flush)
+        self._waiting.append((request, future := loop.create_future(), time.monotonic()))
+        return future
+
+    def _flush(self) -> None:
+        taken, oldest = dict[asyncio.Future[Listed], Recommend](), time.monotonic() - LIST_PATIENCE
+        while self._waiting and len(taken) < RANKED_AT_ONCE:
+            request, future, since = self._waiting.popleft()
+            if future.cancelled():
+                continue
+            if since < oldest:
+                future.set_exception(overloaded())
+            else:
+                taken[future] = request
+        if self._waiting:
+            asyncio.get_running_loop().call_soon(self._flush)
+        try:
+            for future, answer in zip(taken, self._rank([*taken.values()]), strict=True):
+                future.set_result(answer)
+        except Exception as error:
+            for future in taken:
+                future.set_exception(error)
+
+
+class SlowLane:
+    def __init__(self) -> None:
+        self._thread = ThreadPoolExecutor(1)
+
+    def __call__(self, work: Callable[..., T], *arguments: Any) -> "asyncio.Future[T]":
+        since = time.monotonic()
+
+        def in_turn() -> T:
+            if time.monotonic() - since > SLOW_PATIENCE:
+                raise overloaded()
+            with machine.threads(1):
+                return work(*arguments)
+
+        return asyncio.get_running_loop().run_in_executor(self._thread, in_turn)

@@ -1,0 +1,72 @@
+"""Prometheus metrics. Each worker counts into a mapped file, and any of them adds the files up."""
+
+import time
+from collections.abc import Iterator
+from functools import cache
+
+from prometheus_client import CollectorRegistry, Counter, Histogram, generate_latest
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, InfoMetricFamily, Metric
+from prometheus_client.multiprocess import MultiProcessCollector
+from prometheus_client.registry import Collector
+
+from matchstage.serve.board import Notice
+from matchstage.serve.schema import About, Listed, Recommend
+
+BUCKETS = (0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1, 5)
+
+_LATENCY = Histogram(
+    "matchstage_request_seconds", "From head to answer.", ["route", "status"], buckets=BUCKETS
+)
+_LISTS = Counter("matchstage_lists", "Lists made.")
+_FALLBACKS = Counter("matchstage_fallback_lists", "Lists of popular items alone.")
+_ITEMS = Counter("matchstage_history_items", "Distinct items of each history that was sent.")
+_UNKNOWN = Counter("matchstage_unknown_items", "Those that the model did not know.")
+
+
+@cache
+def latency(route: str, status: int) -> Histogram:
+    return _LATENCY.labels(route, status)
+
+
+def count_lists(requests: list[Recommend], lists: list[Listed]) -> None:
+    for counter, amount in (
+        (_LISTS, len(lists)),
+        (_FALLBACKS, sum(one["fallback"] for one in lists)),
+        (_ITEMS, sum(len(set(one.items)) for one in requests)),
+        (_UNKNOWN, sum(len(one["unknown"]) for one in lists)),
+    ):
+        if amount:
+            counter.inc(amount)
+
+
+def exposition(notice: Notice, about: About) -> bytes:
+    registry = CollectorRegistry()
+    MultiProcessCollector(registry)  # type: ignore[no-untyped-call]
+    registry.register(_Served(notice, about))
+    return generate_latest(registry)
+
+
+class _Served(Collector):
+    """The figures that the supervisor keeps, which are the same from every worker."""
+
+    def __init__(self, notice: Notice, about: About) -> None:
+        self._notice, self._about = notice, about
+
+    def collect(self) -> Iterator[Metric]:
+        notice, about = self._notice, self._about
+        identity = {"model": about["model"], "sha256": about["sha256"]}
+        yield InfoMetricFamily("matchstage_model", "The model being served.", identity)
+        for name, text, value in (
+            ("model_age_seconds", "Since its file was written.", time.time() - notice.written),
+            ("excluded_items", "Items banned by the exclude file.", about["excluded"]),
+            ("held_bans", "Ids that left the exclude file in place, and stay.", notice.held),
+        ):
+            yield GaugeMetricFamily(f"matchstage_{name}", text, value)
+        for name, text, counts in (
+            ("reloads", "Changed files that were taken up.", notice.reloads),
+            ("reload_failures", "Changed files that were refused.", notice.failures),
+        ):
+            family = CounterMetricFamily(f"matchstage_{name}", text, labels=["file"])
+            for file, count in counts.items():
+                family.add_metric([file], count)
+            yield family

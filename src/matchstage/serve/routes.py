@@ -1,0 +1,89 @@
+"""The table of routes, and the OpenAPI document that is made from it."""
+
+from typing import Any, NamedTuple
+
+from pydantic import TypeAdapter
+
+from matchstage import __version__
+from matchstage.serve import schema
+
+
+class Route(NamedTuple):
+    method: str
+    summary: str
+    request: type[schema.Request] | None = None
+    """The body of a POST, or the query of a GET."""
+    answer: Any = None
+    media: str = "application/json"
+    public: bool = False
+    """It needs no API key, since it says nothing of the model."""
+
+
+ROUTES = {
+    "/recommend": Route("POST", "The top k after a history", schema.Recommend, schema.Listed),
+    "/recommend/batch": Route("POST", "Several lists, in order", schema.Batch, schema.Results),
+    "/similar": Route("GET", "The items that go with one", schema.Similar, schema.Listed),
+    "/explain": Route("POST", "What in a history drove an item", schema.Explain, schema.Explained),
+    "/interests": Route("POST", "A session's separate interests", schema.Interests, schema.Tastes),
+    "/items": Route("GET", "Search the catalogue", schema.Search, schema.Found),
+    "/model": Route("GET", "What is being served", answer=schema.About),
+    "/metrics": Route("GET", "Prometheus metrics", answer=str, media="text/plain"),
+    "/health": Route("GET", "Liveness", answer=schema.Status, public=True),
+    "/ready": Route("GET", "Readiness", answer=schema.Status, public=True),
+    "/openapi.json": Route("GET", "This document", public=True),
+    "/": Route("GET", "A page to try the model", media="text/html", public=True),
+    "/page.css": Route("GET", "Its style", media="text/css", public=True),
+    "/page.js": Route("GET", "Its script", media="text/javascript", public=True),
+}
+REFUSALS = {
+    400: "Malformed JSON, or a Host that is not this machine's",
+    401: "The API key is missing or wrong",
+    404: "The item is unknown",
+    408: "The body did not arrive in time",
+    409: "This model cannot answer that",
+    413: "The body is too large",
+    422: "A field is wrong or past its limit",
+    503: "Overloaded: try again",
+}
+
+
+def openapi(keyed: bool) -> dict[str, Any]:
+    documented = {path: route for path, route in ROUTES.items() if route.answer}
+    bodies = [route.request for route in documented.values() if route.method == "POST"]
+    kinds: list[Any] = [schema.Problem, *bodies, *(route.answer for route in documented.values())]
+    found, definitions = TypeAdapter.json_schemas(
+        [(kind, "validation", TypeAdapter(kind)) for kind in kinds],
+        ref_template="#/components/schemas/{model}",
+    )
+
+    def content(kind: Any, media: str = "application/json") -> dict[str, Any]:
+        return {"content": {media: {"schema": found[kind, "validation"]}}}
+
+    def operation(route: Route) -> dict[str, Any]:
+        responses = {
+            str(status): {"description": text, **content(schema.Problem)}
+            for status, text in REFUSALS.items()
+            if route.request or status in (400, 401, 503)
+        }
+        responses["200"] = {"description": route.summary, **content(route.answer, route.media)}
+        said: dict[str, Any] = {"summary": route.summary, "responses": responses}
+        if route.method == "POST":
+            said["requestBody"] = {"required": True, **content(route.request)}
+        elif route.request:
+            query = route.request.model_json_schema()
+            required = query.get("required", ())
+            said["parameters"] = [
+                {"name": name, "in": "query", "required": name in required, "schema": field}
+                for name, field in query["properties"].items()
+            ]
+        return said | ({"security": [{"key": []}]} if keyed and not route.public else {})
+
+    return {
+        "openapi": "3.1.0",
+        "info": {"title": "matchstage", "version": __version__},
+        "paths": {path: {r.method.lower(): operation(r)} for path, r in documented.items()},
+        "components": {
+            "schemas": definitions["$defs"],
+            "securitySchemes": {"key": {"type": "http", "scheme": "bearer"}},
+        },
+    }

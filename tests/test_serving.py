@@ -1,0 +1,308 @@
+"""The service, as real processes on loopback."""
+
+import json
+import os
+import signal
+import socket
+import subprocess
+import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+
+import httpx
+import pytest
+from prometheus_client.parser import text_string_to_metric_families
+
+import matchstage as ms
+from benchmarks.load import load, request
+from benchmarks.servers import serving
+from matchstage.serve import app, gate, schema
+from tests.logs import repeat_shop
+
+RELEASED = Path(__file__).parent / "released"
+BANNED, KEY = ["i3", "i40", "i41"], "a-key-for-tests"
+
+
+@contextmanager
+def client_of(server, **options):
+    url = f"http://127.0.0.1:{server.port}"
+    with httpx.Client(base_url=url, trust_env=False, timeout=60, **options) as client:
+        client.server = server
+        yield client
+
+
+def until(condition):
+    deadline = time.monotonic() + 60
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.05)
+
+
+def metric(client, name, **labels):
+    families = text_string_to_metric_families(client.get("/metrics").text)
+    samples = [one for family in families for one in family.samples]
+    return sum(
+        one.value
+        for one in samples
+        if one.name == f"matchstage_{name}" and labels.items() <= one.labels.items()
+    )
+
+
+def assert_same(answer, hits):
+    assert [hit["item"] for hit in answer["items"]] == hits.items
+    assert [hit["score"] for hit in answer["items"]] == pytest.approx(hits.scores, abs=1e-4)
+    assert [hit["channel"] for hit in answer["items"]] == hits.channels
+    assert [hit["name"] for hit in answer["items"]] == hits.names
+    assert (answer["unknown"], answer["fallback"]) == (hits.unknown, hits.fallback)
+
+
+@pytest.fixture(scope="module")
+def model():
+    names = {"item": [f"i{n}" for n in range(300)], "name": [f"Crème No. {n}" for n in range(300)]}
+    fitted = ms.Auto(networks=False).fit(repeat_shop()).with_catalog(names)
+    assert fitted.ranker.blend
+    return fitted
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    return tmp_path_factory.mktemp("served")
+
+
+@pytest.fixture(scope="module")
+def client(model, folder):
+    model.save(folder / "m")
+    (folder / "banned").write_text("\n".join(BANNED))
+    with (
+        (folder / "log").open("w") as log,
+        serving(folder / "m", "--exclude", folder / "banned", log=log) as server,
+        client_of(server) as client,
+    ):
+        yield client
+
+
+ASKED = [
+    {},
+    {"items": ["i1", " i7 ", "nothing", "i1", "nothing"]},
+    {"items": ["i40"], "seen": "keep", "k": 2_000},
+    {"items": [], "user": "u3"},
+    {"items": ["i9"], "user": "u4", "seen": "drop"},
+    {"user": "nobody", "k": 3},
+    {"user": "u5", "exclude": ["i2", "nothing"]},
+    {"user": "u5", "only": ["i2", "i3", "i4"], "exclude": ["i4"]},
+    {"items": ["i2"], "only": []},
+    {"items": ["i5"] * 15_000},
+]
+
+
+def test_answers_are_pythons_alone_together_and_in_a_batch(client, model):
+    def ask(body):
+        return client.post("/recommend", json=body).json()
+
+    with ThreadPoolExecutor(len(ASKED)) as pool:
+        together = list(pool.map(ask, ASKED))
+    batch = client.post("/recommend/batch", json={"requests": ASKED}).json()["results"]
+    for body, *answers in zip(ASKED, map(ask, ASKED), together, batch, strict=True):
+        hits = model.recommend(**body | {"exclude": [*BANNED, *body.get("exclude", [])]})
+        for answer in answers:
+            assert_same(answer, hits)
+
+
+def test_the_manuals_requests_are_answered(shop, tmp_path):
+    page = (Path(__file__).parents[1] / "docs" / "serving.md").read_text()
+    lines = page.partition("```http\n")[2].partition("```")[0].splitlines()
+    ms.EASE().fit(shop.orders).with_catalog(shop.products).save(tmp_path / "m")
+    with serving(tmp_path / "m") as server, client_of(server) as client:
+        for method, path, *body in (line.split(" ", 2) for line in lines):
+            assert '"name"' in client.request(method, path, content="".join(body)).text
+    assert lines
+
+
+def test_similar_and_explain_are_pythons(client, model):
+    answer = client.get("/similar", params={"item": "i42", "k": 7, "exclude": ["i43", "i44"]})
+    assert_same(answer.json(), model.similar("i42", 7, exclude=[*BANNED, "i43", "i44"]))
+    answer = client.post("/explain", json={"item": "i42", "user": "u3", "items": ["x"]}).json()
+    found = model.explain("i42", ["x"], user="u3")
+    assert answer["reasons"] == [pytest.approx(reason._asdict()) for reason in found.reasons]
+    assert (answer["score"], answer["unknown"]) == (pytest.approx(found.score), ["x"])
+
+
+def test_the_catalogue_is_searched_by_words_in_any_case(client, model):
+    def found(**query):
+        return [one["item"] for one in client.get("/items", params=query).json()["items"]]
+
+    assert found(k=5) == model.recommend(k=5).items
+    assert set(found(q="29 CRÈME")) == {f"i{n}" for n in range(300) if "29" in str(n)}
+    assert found(q="i2")[0] == "i2"
+    assert found(q="crème brûlée") == []
+
+
+@pytest.mark.parametrize(
+    ("path", "body", "status", "field"),
+    [
+        ("/recommend", b"", 400, "body"),
+        ("/recommend", b'{"items": [', 400, "body"),
+        ("/recommend", b'{"items": ["\xff"]}', 400, "body"),
+        ("/recommend", b'{"items": ' + b"[" * 100_000, 400, "body"),
+        ("/recommend", b" " * (gate.LARGEST_BODY + 1), 413, "body"),
+        ("/recommend", [b" " * 2**20] * 9, 413, "body"),
+        ("/recommend", b"[]", 422, "body"),
+        ("/recommend", {"items": "i1"}, 422, "items"),
+        ("/recommend", {"items": ["i1", ["i2"]]}, 422, "items.1"),
+        ("/recommend", {"items": [1] * (schema.LONGEST_HISTORY + 1)}, 422, "items"),
+        ("/recommend", {"exlude": ["i1"]}, 422, "exlude"),
+        ("/recommend?k=3", {}, 422, "query"),
+        *(("/recommend", {"k": k}, 422, "k") for k in (0, True, 2.5, schema.LONGEST_LIST + 1)),
+        ("/recommend/batch", {"requests": [{}] * (schema.LONGEST_BATCH + 1)}, 422, "requests"),
+        ("/recommend/batch", {"requests": [{"k": 300}] * 1_000}, 422, "requests"),
+        ("/recommend/batch", {"requests": [{}, {"seen": "no"}]}, 422, "requests.1.seen"),
+        ("/explain", {"item": "nothing", "items": ["i1"]}, 404, "item"),
+        ("/explain", {"item": "i1", "items": ["i1"], "seen": "drop"}, 409, "item"),
+        ("/interests", {"items": ["i1"]}, 409, None),
+        ("/similar", None, 422, "item"),
+        ("/similar?item=i1&item=i2", None, 422, "item"),
+        ("/items?q=%ff", None, 400, "query"),
+        ("/recommend", None, 405, None),
+        ("/page.html", None, 404, None),
+    ],
+    ids=lambda part: str(part)[:24],
+)
+def test_a_bad_request_is_refused_by_its_field(client, path, body, status, field):
+    content = json.dumps(body) if isinstance(body, dict) else body
+    answer = client.request("GET" if body is None else "POST", path, content=content)
+    assert (answer.status_code, answer.json()["field"]) == (status, field)
+
+
+def test_endless_headers_are_cut_off(client):
+    with socket.create_connection(("127.0.0.1", client.server.port), 10) as line:
+        line.sendall(b"GET / HTTP/1.1\r\nHost: localhost\r\nLong: ")
+        with pytest.raises(ConnectionError):
+            [line.sendall(b"x" * 2**16) for _ in range(1_000)]
+
+
+@pytest.mark.parametrize(
+    ("host", "status"),
+    [("localhost:1", 200), ("[::1]:80", 200), ("localhost.example", 400), ("[", 400)],
+)
+def test_on_loopback_only_its_own_names_are_answered(client, host, status):
+    assert client.get("/model", headers={"Host": host}).status_code == status
+
+
+def test_overload_is_shed_and_passes(client):
+    with ExitStack() as stack:
+        for _ in range(app.MOST_IN_FLIGHT):
+            line = socket.create_connection(("127.0.0.1", client.server.port))
+            stack.enter_context(line).sendall(request("/recommend", {})[:-1])
+        until(lambda: client.get("/ready").status_code == 503)
+        shed = client.post("/recommend", json={})
+        assert (shed.status_code, shed.headers["retry-after"]) == (503, "1")
+        assert client.get("/health").status_code == 200
+    until(lambda: client.post("/recommend", json={}).status_code == 200)
+
+
+def test_schemathesis_finds_no_failure_and_no_mismatch(client, folder):
+    command = [Path(sys.executable).with_name("schemathesis"), "run", "--seed=0", "-n", "40"]
+    command += [f"{client.base_url}/openapi.json"]
+    run = subprocess.run(command, capture_output=True, text=True, cwd=folder, check=False)
+    assert run.returncode == 0, run.stdout[-6_000:]
+
+
+def test_histories_stay_out_of_the_log_and_torch_out_of_the_workers(client, folder):
+    client.get("/similar?item=i123")
+    client.post("/recommend", json={"items": ["i123", {}], "user": "u123"})
+    assert "Serving" in (log := (folder / "log").read_text())
+    assert "i123" not in log
+    assert "u123" not in log
+    (worker,) = client.server.workers
+    assert not any("libtorch" in part.path for part in worker.memory_maps())
+
+
+def test_bad_starts_are_refused(cli, monkeypatch, tmp_path, client):
+    def refusal(*options):
+        command = [sys.executable, "-m", "matchstage", "serve", *map(str, options)]
+        run = subprocess.run(command, capture_output=True, text=True, timeout=60, check=False)
+        assert run.returncode == 2
+        return run.stderr
+
+    monkeypatch.delenv(gate.KEY_VARIABLE, raising=False)
+    model = RELEASED / "popular.format1"
+    assert gate.KEY_VARIABLE in refusal(tmp_path / "none", "--host", "0.0.0.0")
+    assert "--port" in refusal(model, "--port", client.server.port)
+    assert f"{__file__} is damaged" in refusal(__file__, "--port", 0)
+    assert "gone.txt" in refusal(model, "--port", 0, "--exclude", tmp_path / "gone.txt")
+
+
+def test_a_key_guards_all_that_tells_of_the_model(tmp_path):
+    model = ms.load(RELEASED / "gru4rec-matrix.format1").without_histories()
+    model.save(tmp_path / "m")
+    items = model.items.tolist()[:4]
+    with serving(tmp_path / "m", **{gate.KEY_VARIABLE: KEY}) as server, client_of(server) as client:
+        paths = client.get("/openapi.json").json()["paths"]
+        for headers in ({}, {"Authorization": "Bearer"}, {"X-API-Key": KEY[:-1]}):
+            statuses = {
+                path: client.request(*methods, path, headers=headers).status_code
+                for path, methods in paths.items()
+            }
+            assert statuses == dict.fromkeys(paths, 401) | {"/health": 200, "/ready": 200}
+        client.headers["Authorization"] = f"Bearer {KEY}"
+        found = client.post("/interests", json={"items": items}).json()["interests"]
+        assert [[hit["item"] for hit in one["items"]] for one in found] == [
+            one.items for one in model.interests(items)
+        ]
+        assert found
+        assert client.post("/recommend", json={"user": "1"}).json()["field"] == "user"
+
+
+def test_two_workers_outlast_swaps_damage_and_a_kill(model, tmp_path):
+    path, banned, private = tmp_path / "m", tmp_path / "banned", tmp_path / "private"
+    models, asked = [model, ms.Popular().fit(repeat_shop())], {"items": ["i1"], "k": 5}
+    first = model.recommend(**asked).items[:1]
+    right = [one.recommend(**asked, exclude=first).items for one in models]
+    model.save(path), banned.write_text(first[0]), private.mkdir()
+
+    def listed(body):
+        return [hit["item"] for hit in json.loads(body)["items"]]
+
+    def under_load():
+        seen = []
+        requests, check = [request("/recommend", asked)], lambda _, body: seen.append(listed(body))
+        assert load(server.port, requests, 0.3, 16, check=check).statuses == []
+        assert all(items in right for items in seen)
+        answered.append(len(seen))
+        return {right.index(items) for items in seen}
+
+    options, answered = ("--workers", 2, "--exclude", banned), []
+    with serving(path, *options, TMPDIR=str(private)) as server, client_of(server) as client:
+        for which in (1, 0, 1):
+            models[which].save(path)
+            until(lambda which=which: under_load() == {which})
+        path.write_bytes(b"half a model")
+        banned.unlink()
+        until(lambda: under_load() and metric(client, "reload_failures_total") == 2)
+        client.close()
+        for worker in server.workers:
+            worker.kill()
+        time.sleep(0.2)
+        assert under_load() == {1}
+
+        with client_of(server) as fresh:
+            fresh.post("/recommend", json={"items": ["nothing"]})
+            counted = "lists", "fallback_lists", "history_items", "unknown_items", "reloads"
+            total = sum(answered) + 1
+            assert [metric(fresh, f"{name}_total") for name in counted] == [total, 1, total, 1, 3]
+            assert metric(fresh, "request_seconds_count", route="/recommend") == total
+            assert metric(fresh, "model_info", model="popular") == 1
+            assert 0 < metric(fresh, "model_age_seconds") < 600
+
+        with socket.create_connection(("127.0.0.1", server.port), 30) as line:
+            line.sendall((text := request("/recommend", asked))[:-1])
+            time.sleep(0.3)
+            os.kill(server.process.pid, signal.SIGTERM)
+            time.sleep(1.2)
+            line.sendall(text[-1:])
+            with line.makefile("rb") as answer:
+                assert listed(answer.read().partition(b"\r\n\r\n")[2]) == right[1]
+        assert server.process.wait(60) == 0
+    assert not list(private.iterdir())

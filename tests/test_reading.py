@@ -333,3 +333,20 @@ def test_spellings_that_share_a_hash_stay_apart(monkeypatch):
     spellings, codes = spellings_of(cells)
     assert spellings.equals(cells.unique(maintain_order=True))
     assert spellings.gather(codes).equals(cells)
+
+
+def test_mixed_epoch_units_are_refused_by_line(write):
+    with pytest.raises(ms.InputError, match=r"line 3.*another unit"):
+        ms.read(write("user,item,time\nu,a,1700000000000\nu,b,1700000000\n"))
+
+
+@pytest.mark.parametrize("returned", ["(1)", "1-", "\u22121", "(1.5)"])
+def test_a_ledgers_return_is_no_purchase(write, returned):
+    assert ms.read(write(f"user,item,qty\nu,a,2\nu,b,{returned}\n")).items.tolist() == ["a"]
+
+
+@pytest.mark.parametrize("line", ["71 WHITE LANTERN", "71|x", "71.0,LANTERN"])
+def test_an_id_beside_its_name_is_refused_in_a_list(write, line):
+    known = ms.read({"user": ["u"], "item": ["71"]}).items
+    with pytest.raises(ms.InputError, match="Line 2"):
+        read_id_list(write(f"unknown id\n{line}\n"), known)

@@ -160,3 +160,20 @@ class TestResume:
             assert stop_at["run"] == total + 1
             assert (tmp_path / "m").read_bytes() == (tmp_path / "whole").read_bytes()
             assert not (tmp_path / "m.checkpoint").exists()
+
+
+def test_a_guest_does_not_change_how_a_later_file_spells_customers(write):
+    model = ms.Popular().fit(write("user,item,time\n7.0,a,1700000000\n8.0,b,1700000000\n"))
+    day = write("user,item,time\n7.0,b,1700000001\nguest,b,1700000001\n", "day.csv")
+    assert sorted(ms.update(model, day).users.tolist()) == ["7", "8", "guest"]
+    with pytest.raises(ms.InputError, match="--time-format"):
+        ms.update(model, write("user,item,time\n7,b,1700000001000\n", "day.csv"))
+
+
+@pytest.mark.parametrize("rows", ["", ",a\n"])
+def test_an_empty_day_changes_nothing_and_still_forgets(cli, write, tmp_path, rows):
+    ms.Popular().fit(write("user,item\nu,a\nv,a\n")).save(model := tmp_path / "m")
+    day, leavers = write(f"user,item\n{rows}", "day.csv"), write("u\n", "leavers.txt")
+    outcome = cli("update", model, day, "--forget", leavers, "-o", model)
+    assert (outcome.code, ms.load(model).users.tolist()) == (0, ["v"])
+    assert "No event is added" in outcome.err

@@ -14,7 +14,6 @@ from tests.logs import log_of
 @pytest.fixture
 def watched(tmp_path, monkeypatch):
     """Call it for the items that a new worker would offer."""
-    monkeypatch.setattr(watching, "SETTLING_SECONDS", 0)
     monkeypatch.chdir(tmp_path)
     ms.Popular().fit(log_of({"u": "abcd"})).save("m")
     (tmp_path / "banned").write_text("a\nb\n")
@@ -23,6 +22,7 @@ def watched(tmp_path, monkeypatch):
 
     def offered():
         for _ in range(3):
+            time.sleep(0.03)
             watcher.poll()
         (worker := Follower(board)).catch_up()
         assert len(list(board.iterdir())) == 2
@@ -39,8 +39,7 @@ def watched(tmp_path, monkeypatch):
 def test_only_a_whole_new_file_frees_an_item(watched, write, tmp_path, half, removed):
     if removed:
         (tmp_path / "banned").unlink()
-        time.sleep(0.02)
-    write(half, "banned")
+    write(half, "banned").chmod(0o600)
     assert watched() == "cd"
     write("c\n", "banned")
     assert watched() == "d"
@@ -52,9 +51,13 @@ def test_a_file_that_was_missing_can_come_back(watched, write, tmp_path):
     (tmp_path / "banned").unlink()
     assert watched() == "cd"
     write("", "next")
-    time.sleep(0.02)
     (tmp_path / "next").replace("banned")
     assert watched() == "abcd"
+
+
+def test_a_bad_line_frees_nothing_and_hides_no_other_ban(watched, write):
+    write("b,a name\nc\n", "next").replace("banned")
+    assert watched() == "d"
 
 
 def test_a_ban_waits_for_a_model_that_has_the_item(watched, write):

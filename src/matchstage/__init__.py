@@ -21,11 +21,14 @@ _HOMES = {
     "Explanation": "recommender.results",
     "tune": "selection.tune",
     "write_report": "report.page",
+    "cluster": "cluster",
+    "on_device": "models.devices",
     "threads": "machine",
     "InputError": "errors",
 }
 
 if TYPE_CHECKING:
+    from matchstage import cluster as cluster
     from matchstage import index as index
     from matchstage.data import splits as splits
     from matchstage.data.interactions import Interactions as Interactions
@@ -33,6 +36,7 @@ if TYPE_CHECKING:
     from matchstage.errors import InputError as InputError
     from matchstage.evaluation.evaluate import evaluate as evaluate
     from matchstage.machine import threads as threads
+    from matchstage.models.devices import on_device as on_device
     from matchstage.models.registry import *  # noqa: F403
     from matchstage.models.updating import update as update
     from matchstage.recommender.recommender import Recommender as Recommender

@@ -66,8 +66,9 @@ def keep_to_one_thread() -> None:
     """For a process that is one of several, which then spends no time on setting limits."""
     global _blas_users
     _threads.set(1)
-    _pools().limit(limits=1, user_api="blas")
-    _blas_users += 1
+    with _blas_lock:
+        _pools().limit(limits=1, user_api="blas")
+        _blas_users += 1
 
 
 @contextmanager

@@ -6,7 +6,16 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from matchstage.cli.options import ModelFile, Reading, Seen, Threads, limited_to, reads_logs
+from matchstage.cli.options import (
+    Device,
+    ModelFile,
+    Reading,
+    Seen,
+    Threads,
+    limited_to,
+    placed,
+    reads_logs,
+)
 from matchstage.cli.terminal import print_table
 from matchstage.errors import InputError
 
@@ -30,6 +39,7 @@ def evaluate(
     seen: Seen = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
     threads: Threads = None,
+    device: Device = "cpu",
     *,
     reading: Reading,
 ) -> None:
@@ -42,7 +52,7 @@ def evaluate(
         from matchstage.evaluation.evaluate import evaluate
         from matchstage.recommender.recommender import load
 
-        fitted = load(model)
+        fitted = placed(load(model), device)
         paths = {"histories": histories, "targets": targets, "sessions": sessions}
         logs = {
             name: reading.read(path, fitted.record.choices) for name, path in paths.items() if path

@@ -13,6 +13,7 @@ from matchstage.cli.options import (
     Budget,
     Catalog,
     Changes,
+    ClusterAddress,
     Device,
     IndexName,
     LogFile,
@@ -75,6 +76,7 @@ def fit(
     seed: Seed = 0,
     threads: Threads = None,
     device: Device = "cpu",
+    cluster: ClusterAddress = None,
     *,
     reading: Reading,
 ) -> None:
@@ -88,30 +90,39 @@ def fit(
     with limited_to(threads):
         from matchstage.data.reading.lists import read_names
 
-        left = time_left(budget, started)
-        chosen = model_from(model, changes, preset=preset)
-        events = reading.read(log)
-        # A bad catalogue should not cost a finished fit.
-        names = read_names(catalog, events.items, events.choices) if catalog else None
-        validation = None
-        if valid_histories and valid_targets:
-            past, future = (
-                Reading().read(part, events.choices) for part in (valid_histories, valid_targets)
-            )
-            validation = past, future
-        fitted = chosen.fit(
-            events,
-            validation=validation,
-            index=index,
-            recall=recall,
-            budget=left(),
-            checkpoint=checkpoint,
-            resume=resume,
-            seed=seed,
-            device=device,
-        )
-    save(replace(fitted, names=names), output, no_histories, started)
+        left, chosen = time_left(budget, started), model_from(model, changes, preset=preset)
+        parts = (valid_histories, valid_targets) if valid_histories and valid_targets else None
+        options: dict[str, Any] = {
+            "checkpoint": checkpoint, "resume": resume, "index": index, "recall": recall,
+            "seed": seed, "device": device,
+        }  # fmt: skip
+        if cluster and _spreads(chosen, budget):
+            import matchstage as ms
+
+            with ms.cluster.connect(cluster) as workers:
+                options |= asdict(reading) | {"histories": not no_histories, "catalog": catalog}
+                fitted = ms.cluster.fit(workers, chosen, log, validation=parts, **options)
+        else:
+            events = reading.read(log)
+            # A bad catalogue should not cost a finished fit.
+            names = read_names(catalog, events.items, events.choices) if catalog else None
+            if parts:
+                options["validation"] = [Reading().read(part, events.choices) for part in parts]
+            fitted = replace(chosen.fit(events, budget=left(), **options), names=names)
+    save(fitted, output, no_histories, started)
     checkpoint.unlink(missing_ok=True)
+
+
+def _spreads(model: "Model", budget: str | None) -> bool:
+    from matchstage.cluster.fitting import spreads
+
+    if not spreads(model):
+        notes.warning(
+            f"{model.name} is fitted on this machine. cooccurrence and the networks use a cluster."
+        )
+    elif budget is not None:
+        raise InputError("A fit on a cluster takes no --budget. Limit it with --set cycles=N.")
+    return spreads(model)
 
 
 def save(fitted: "Recommender", output: Path, no_histories: bool, started: float) -> None:

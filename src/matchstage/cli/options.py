@@ -6,7 +6,7 @@ import logging
 import os
 import time
 from collections.abc import Callable
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
@@ -20,6 +20,7 @@ from matchstage.storage.atomic import check_writable
 if TYPE_CHECKING:
     from matchstage.data.choices import Choices
     from matchstage.data.interactions import Interactions
+    from matchstage.recommender.recommender import Recommender
 
 notes = logging.getLogger(__name__)
 
@@ -71,6 +72,10 @@ Seed = Annotated[
 Device = Annotated[str, typer.Option(metavar="D", help="A PyTorch device, such as cuda.")]
 Budget = Annotated[
     str | None, typer.Option(metavar="TIME", help="Return the best by then, such as 90s or 10m.")
+]
+ClusterAddress = Annotated[
+    str | None,
+    typer.Option(metavar="ADDRESS", help="A Ray cluster's host:port, or local to start one."),
 ]
 Threads = Annotated[
     int | None, typer.Option(min=1, max=4096, metavar="N", help="Default: every core.")
@@ -149,6 +154,23 @@ def limited_to(threads: int | None) -> AbstractContextManager[None]:
     from matchstage import machine
 
     return machine.threads(threads)
+
+
+def joined(address: str | None) -> AbstractContextManager[Any]:
+    if address is None:
+        return nullcontext()
+    from matchstage.cluster.connection import connect
+
+    return connect(address)
+
+
+def placed(model: "Recommender", device: str) -> "Recommender":
+    if device == "cpu":
+        # The models take a while to import.
+        return model
+    from matchstage.models.devices import on_device
+
+    return on_device(model, device)
 
 
 def time_left(budget: str | None, started: float) -> Callable[[], float | None]:

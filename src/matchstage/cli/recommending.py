@@ -2,6 +2,7 @@
 
 import csv
 import logging
+from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -9,6 +10,8 @@ import typer
 
 from matchstage.cli import output as lists
 from matchstage.cli.options import (
+    ClusterAddress,
+    Device,
     Exclude,
     ModelFile,
     Reading,
@@ -16,6 +19,7 @@ from matchstage.cli.options import (
     Threads,
     check_output,
     limited_to,
+    placed,
     reads_logs,
 )
 from matchstage.errors import InputError
@@ -53,6 +57,8 @@ def recommend(
     only: Only = None,
     output: Output = None,
     threads: Threads = None,
+    device: Device = "cpu",
+    cluster: ClusterAddress = None,
     *,
     reading: Reading,
 ) -> None:
@@ -62,9 +68,20 @@ def recommend(
         raise InputError(
             "Say whom to recommend for, with one of --items, --user, --all and --histories."
         )
+    if cluster and (single or output is None or output.suffix.lower() in (".csv", ".jsonl")):
+        raise InputError("--cluster takes --histories or --all, and -o FOLDER for Parquet files.")
     with limited_to(threads):
-        fitted, filters = _open(model, exclude, only, output, histories, reading.encoding)
+        file = None if cluster else output
+        fitted, filters = _open(model, exclude, only, file, histories, reading.encoding)
         filters["seen"] = seen
+        if cluster and output:
+            import matchstage as ms
+
+            with ms.cluster.connect(cluster) as workers:
+                filters |= asdict(reading)
+                ms.cluster.recommend(workers, model, histories, output, k, device=device, **filters)
+            return
+        fitted = placed(fitted, device)
         if single:
             hits = fitted.recommend(_history(items), k, user=user, **filters)
             _write_one(hits, user, output)

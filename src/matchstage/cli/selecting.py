@@ -13,6 +13,7 @@ from matchstage.cli.options import (
     Budget,
     Catalog,
     Changes,
+    ClusterAddress,
     Device,
     LogFile,
     ModelOutput,
@@ -22,6 +23,7 @@ from matchstage.cli.options import (
     Seen,
     Threads,
     check_output,
+    joined,
     limited_to,
     reads_logs,
     time_left,
@@ -53,19 +55,20 @@ def compare(
     seed: Seed = 0,
     threads: Threads = None,
     device: Device = "cpu",
+    cluster: ClusterAddress = None,
     *,
     reading: Reading,
 ) -> None:
     """Fit several models on one part of a log, and test them on the rest."""
     if report:
         check_output(report, log, catalog)
-    with limited_to(threads):
+    with limited_to(threads), joined(cluster) as workers:
         import matchstage as ms
 
         names = None if models is None else [name for name in models.split(",") if name.strip()]
         found = ms.compare(
             reading.read(log), names, split=split, k=k, seen=seen, catalog=catalog, seed=seed,
-            device=device,
+            device=device, cluster=workers,
         )  # fmt: skip
     if as_json:
         print(json.dumps(found.as_dict()))
@@ -101,6 +104,7 @@ def tune(
     seed: Seed = 0,
     threads: Threads = None,
     device: Device = "cpu",
+    cluster: ClusterAddress = None,
     *,
     reading: Reading,
 ) -> None:
@@ -108,7 +112,7 @@ def tune(
     started = time.monotonic()
     check_output(output, log, catalog)
     check_output(journal := output.with_name(f"{output.name}.trials"), log, catalog)
-    with limited_to(threads):
+    with limited_to(threads), joined(cluster) as workers:
         import matchstage as ms
         from matchstage.data.reading.lists import read_names
 
@@ -117,6 +121,6 @@ def tune(
         names = read_names(catalog, events.items, events.choices) if catalog else None
         fitted = search(
             events, chosen, budget=left(), trials=trials, split=split, journal=journal, seed=seed,
-            device=device,
+            device=device, cluster=workers,
         )  # fmt: skip
     save(replace(fitted, names=names), output, no_histories, started)

@@ -43,9 +43,10 @@ def update(
     with limited_to(threads):
         import matchstage as ms
         from matchstage.data.reading.lists import read_id_list
+        from matchstage.models.updating import unless_empty
 
         fitted = ms.load(model, verify=True)
-        events = log and reading.read(log, fitted.record.choices)
+        events = unless_empty(lambda: reading.read(log, fitted.record.choices)) if log else None
         users = (
             read_id_list(forget, fitted.stored()[0], reading.encoding, "user") if forget else None
         )

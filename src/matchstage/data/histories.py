@@ -30,6 +30,16 @@ class Histories:
         offsets = np.arange(len(rows) + 1) * rows.shape[1]
         return cls(offsets, rows.ravel()).where(rows.ravel() >= 0)
 
+    @classmethod
+    def joined(cls, parts: Sequence[Histories]) -> Histories:
+        """The rows of each, in turn."""
+        times = [part.times for part in parts if part.times is not None]
+        return cls(
+            offsets_of(np.concatenate([part.lengths for part in parts])),
+            np.concatenate([part.items for part in parts]),
+            np.concatenate(times) if times else None,
+        )
+
     def __len__(self) -> int:
         return len(self.offsets) - 1
 
@@ -111,5 +121,5 @@ class Histories:
 
 def offsets_of(lengths: Sequence[int] | Ints | Mask) -> Ints:
     offsets = np.zeros(len(lengths) + 1, np.int64)
-    np.cumsum(lengths, out=offsets[1:])
+    np.add.accumulate(lengths, dtype=np.int64, out=offsets[1:])
     return offsets

@@ -5,11 +5,11 @@ from __future__ import annotations
 import logging
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from matchstage.arrays import Ints, Mask, digest
+from matchstage.arrays import Floats, Ints, Mask, digest
 from matchstage.data import order, recency
 from matchstage.data.choices import Choices
 from matchstage.data.histories import Histories
@@ -22,7 +22,19 @@ TIES_THAT_MATTER = 0.05
 TIES_OF_BASKETS = 0.6
 REPEATS_THAT_MATTER = 0.03
 """Below this share, repeats are more likely stray duplicates than a habit."""
+SAMPLED_EVENTS = 2**23
 notes = logging.getLogger(__name__)
+
+
+class Character(NamedTuple):
+    """What kind of log it is. A large one is judged by a sample of its users."""
+
+    sequential: bool
+    """Whether one event leads to the next. Times alone do not show that."""
+    now: float = 0.0
+    days: float = 0.0
+    half_life: float | None = None
+    """Of popularity, in days. None if the log has no times, or popularity does not change."""
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -35,6 +47,8 @@ class Interactions:
     source: str = "the log"
     left_out: dict[str, int] = field(default_factory=dict)
     """Rows of the source that are not events, by reason."""
+    of_whole: Character | None = None
+    """The character of a larger log, of which this is a part."""
 
     def __len__(self) -> int:
         return len(self.histories.items)
@@ -74,21 +88,40 @@ class Interactions:
         tied = (np.diff(events.times) == 0)[events.positions[1:] > 0]
         return float(tied.mean()) if len(tied) else 0.0
 
-    @cached_property
-    def sequential(self) -> bool:
-        """Whether one event leads to the next. Times alone do not show that."""
-        if self.choices.position or self.choices.ordered or not self.ordered:
-            return self.ordered
-        return self.tied_share < TIES_OF_BASKETS and not order.is_arbitrary(self.histories)
+    def sampled(self, share: float) -> Mask:
+        """About that share of the users, by their ids alone, so that a log's parts agree."""
+        return np.asarray(self.users.keys < share * 2**32)
 
     @cached_property
-    def half_life(self) -> float | None:
-        """Of popularity, in days. None if the log has no times, or popularity does not change."""
-        return recency.best_half_life(self.histories, len(self.items))
+    def character(self) -> Character:
+        if self.of_whole is not None:
+            return self.of_whole
+        if len(self) > SAMPLED_EVENTS and (some := self.sampled(SAMPLED_EVENTS / len(self))).any():
+            return replace(self, histories=self.histories.take(np.flatnonzero(some))).judged()
+        return self.judged()
+
+    def judged(self) -> Character:
+        """By every one of its events."""
+        events, choices, sequential = self.histories, self.choices, self.ordered
+        if events.times is None:
+            return Character(sequential)
+        if not (choices.position or choices.ordered):
+            sequential = self.tied_share < TIES_OF_BASKETS and not order.is_arbitrary(events)
+        half_life = recency.best_half_life(events, len(self.items))
+        return Character(
+            sequential, recency.present(events.times), recency.span(events.times), half_life
+        )
+
+    @property
+    def sequential(self) -> bool:
+        return self.character.sequential
+
+    def touches(self, half_life: float | None) -> Floats:
+        return recency.touches(self.sets, len(self.items), self.character.now, half_life)
 
     @cached_property
     def recent(self) -> recency.Popularity:
-        return recency.popularity(self.sets, len(self.items), self.half_life)
+        return recency.popularity(self.touches(self.character.half_life), len(self.users))
 
     def popularity(self) -> Ints:
         """How many users touched each item."""

@@ -8,8 +8,11 @@ import polars as pl
 from matchstage.arrays import Ints
 from matchstage.data.grouping import grouped
 from matchstage.data.interactions import Interactions
+from matchstage.data.recency import DAY
 from matchstage.data.vocabulary import Vocabulary
 from matchstage.errors import InputError
+
+FURTHEST_DAYS = 7_300
 
 
 def merged(old: Interactions, new: Interactions) -> Interactions:
@@ -18,6 +21,13 @@ def merged(old: Interactions, new: Interactions) -> Interactions:
         raise InputError(
             f"The model's log has times, and {new.source} has none. Name them with --time-col."
         )
+    if (before := old.histories.times) is not None and (after := new.histories.times) is not None:
+        gap = max(before.min() - after.max(), after.min() - before.max())
+        if gap > FURTHEST_DAYS * DAY:
+            raise InputError(
+                f"The times of {new.source} are {gap / DAY / 365:,.0f} years from the model's. "
+                "If they are written another way, say how with --time-format."
+            )
     users, user_rows = Vocabulary.number(old.users.tolist() + new.users.tolist())
     items, item_rows = Vocabulary.number(old.items.tolist() + new.items.tolist())
 

@@ -40,19 +40,28 @@ def newest(times: Ints) -> int:
     )
 
 
-def fading(times: Ints, half_life: float) -> Floats:
-    """Each event's weight, halved for every `half_life` days before the newest."""
-    ages = np.maximum(np.quantile(times, ENDS[1]) - times, 0).astype(np.float32)
+def fading(times: Ints, now: float, half_life: float) -> Floats:
+    """Each event's weight, halved for every `half_life` days before `now`."""
+    ages = np.maximum(now - times, 0).astype(np.float32)
     return np.asarray(np.maximum(np.exp2(ages / -(half_life * DAY)), LEAST_WEIGHT), np.float32)
 
 
-def popularity(sets: Histories, items: int, half_life: float | None) -> Popularity:
-    counts = np.bincount(sets.items, minlength=items)
-    if sets.times is None or half_life is None:
-        return Popularity(counts / len(sets), np.ones(items))
-    recent = np.bincount(sets.items, fading(sets.times, half_life), items)
-    expected = counts * recent.sum() / counts.sum()
-    return Popularity(recent / len(sets), (recent + TREND_PRIOR) / (expected + TREND_PRIOR))
+def present(times: Ints) -> float:
+    return float(np.quantile(times, ENDS[1]))
+
+
+def touches(sets: Histories, items: int, now: float, half_life: float | None) -> Floats:
+    """(2, items): each item's users, and the same with age counted. Parts of a log add up."""
+    counts = recent = np.bincount(sets.items, minlength=items)
+    if sets.times is not None and half_life is not None:
+        recent = np.bincount(sets.items, fading(sets.times, now, half_life), items)
+    return np.array([counts, recent], float)
+
+
+def popularity(touched: Floats, users: int) -> Popularity:
+    counts, recent = touched
+    expected = counts * (recent.sum() / counts.sum())
+    return Popularity(recent / users, (recent + TREND_PRIOR) / (expected + TREND_PRIOR))
 
 
 def best_half_life(events: Histories, items: int) -> float | None:
@@ -65,9 +74,10 @@ def best_half_life(events: Histories, items: int) -> float | None:
         return None
     later = np.bincount(events.items[~early], minlength=items) / np.sum(~early)
     overall = (np.bincount(past, minlength=items) + 0.5) / (len(past) + 0.5 * items)
+    now = present(times)
 
     def likelihood(half_life: float) -> float:
-        recent = np.bincount(past, fading(times, half_life), items)
+        recent = np.bincount(past, fading(times, now, half_life), items)
         return float(later @ np.log(0.8 * recent / recent.sum() + 0.2 * overall))
 
     figures = {half_life: likelihood(half_life) for half_life in (days / 2**n for n in range(1, 8))}

@@ -2,15 +2,23 @@
 
 import numpy as np
 
-from matchstage.data.choices import ROLES
+from matchstage.data.choices import ROLES, Choices
 from matchstage.data.interactions import Interactions
 
 
 def describe_reading(log: Interactions) -> list[str]:
     """The lines that every command prints about a log."""
-    choices = log.choices
+    size = describe_size(log.source, len(log), len(log.users), len(log.items))
+    return [size, *describe_choices(log.choices, len(log), log.left_out)]
+
+
+def describe_size(source: str, events: int, users: int, items: int) -> str:
+    return f"Read {source}: {events:,} events of {users:,} users and {items:,} items."
+
+
+def describe_choices(choices: Choices, events: int, left_out: dict[str, int]) -> list[str]:
     chosen = [f"{role} = {name}" for role in ROLES if (name := getattr(choices, role))]
-    lines = [f"Read {log.source}: {log!r}.", f"Columns: {', '.join(chosen)}."]
+    lines = [f"Columns: {', '.join(chosen)}."]
     if choices.time_format:
         lines[-1] += f" Times read as {choices.time_format}."
     if choices.min_value is not None:
@@ -18,9 +26,9 @@ def describe_reading(log: Interactions) -> list[str]:
             f"A row counts when {choices.value} is at least {choices.min_value:g} "
             "(--min-value changes that)."
         )
-    if log.left_out:
-        reasons = "; ".join(f"{count:,} {reason}" for reason, count in log.left_out.items())
-        lines.append(f"Left out of {len(log) + sum(log.left_out.values()):,} rows: {reasons}.")
+    if left_out:
+        reasons = "; ".join(f"{count:,} {reason}" for reason, count in left_out.items())
+        lines.append(f"Left out of {events + sum(left_out.values()):,} rows: {reasons}.")
     return lines
 
 

@@ -83,6 +83,8 @@ class Vocabulary(Texts):
 
     def rows(self, ids: Sequence[str]) -> Ints:
         """The row of each id, or UNKNOWN."""
+        if not len(ids):
+            return np.empty(0, np.int32)
         asked = _packed(ids, "surrogatepass")
         rows: Ints = _find(*self.arrays, read_only(self.keys), *asked, _checksums(*asked))
         return rows

@@ -2,17 +2,18 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 
-from matchstage.arrays import Floats, Ints, read_only
+from matchstage.arrays import FLOAT32, Floats, Ints, plain, read_only
 from matchstage.data.histories import Histories
 from matchstage.index.base import NO_ITEM, Queries, Top
 from matchstage.index.filters import EVERYTHING, Filter, Sieve, barred_table, passes
+from matchstage.index.lanes import WIDTH, fma, load, load_first, prefetch, splat, total
 from matchstage.index.quadratic import flat_items, flat_queries, quadratic_scores
 from matchstage.index.topk import TopK
-from matchstage.kernels import kernel
+from matchstage.kernels import inlined, kernel
 from matchstage.storage import large
 
 SCORES_AT_ONCE = 2**23
@@ -23,6 +24,7 @@ FLATTENED_AT_ONCE = 1_024
 MOST_GATHERED = 2**19
 """Allowed items up to this many are copied out, and scored alone."""
 LEADERS = 8_192
+FEW_QUERIES = 12
 
 
 @dataclass(frozen=True, eq=False)
@@ -114,8 +116,50 @@ def _first_passing(leaders: Ints, bias: Floats, sieve: Sieve, rows: Ints, scores
     return True
 
 
+@kernel
+def _few_products(queries: Floats, items: Floats, out: Floats) -> None:
+    """BLAS would first copy the items into its own layout, which takes longer than the products."""
+    count, n = items.shape
+    for first in range(0, count, 4):
+        last = min(first + 3, count - 1)
+        rows = first, min(first + 1, last), min(first + 2, last), last
+        for at in range((first + 8) * n, min(first + 12, count) * n, 16):
+            prefetch(items, at)
+        for p in range(0, len(queries), 2):
+            q, zero = min(p + 1, len(queries) - 1), splat(0.0)
+            of_p = of_q = zero, zero, zero, zero
+            for j in range(0, n - WIDTH + 1, WIDTH):
+                of_p = _add_products(of_p, load(queries, p * n + j), items, rows, j, WIDTH)
+                of_q = _add_products(of_q, load(queries, q * n + j), items, rows, j, WIDTH)
+            j, left = n - n % WIDTH, n % WIDTH
+            if left:
+                of_p = _add_products(
+                    of_p, load_first(queries, p * n + j, left), items, rows, j, left
+                )
+                of_q = _add_products(
+                    of_q, load_first(queries, q * n + j, left), items, rows, j, left
+                )
+            for one in range(4):
+                out[p, rows[one]], out[q, rows[one]] = total(of_p[one]), total(of_q[one])
+
+
+@inlined
+def _add_products(sums: Any, query: Any, items: Floats, rows: Any, j: int, lanes: int) -> Any:
+    n = items.shape[1]
+    return (
+        fma(query, load_first(items, rows[0] * n + j, lanes), sums[0]),
+        fma(query, load_first(items, rows[1] * n + j, lanes), sums[1]),
+        fma(query, load_first(items, rows[2] * n + j, lanes), sums[2]),
+        fma(query, load_first(items, rows[3] * n + j, lanes), sums[3]),
+    )
+
+
 def _products(queries: Queries, items: Floats, out: Floats) -> None:
     """yᵀAy + q·y for every pair. Items are flattened a few at a time, and never kept."""
+    if queries.matrices is None and items.size and len(queries) <= FEW_QUERIES:
+        rows = read_only(np.ascontiguousarray(items, FLOAT32))
+        _few_products(plain(queries.linear, FLOAT32), rows, out)
+        return
     if queries.matrices is None:
         np.matmul(queries.linear, items.T, out=out)
         return

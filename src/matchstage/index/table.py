@@ -158,7 +158,16 @@ def _entries(table: Rows, triggers: Rows, query: int) -> int:
 @inlined
 def _add(table: Rows, triggers: Rows, query: int, sums: Floats) -> None:
     (offsets, targets, values), (starts, items, weights) = table, triggers
-    for at in range(starts[query], starts[query + 1]):
+    start, end, n = starts[query], starts[query + 1], len(sums)
+    # Dense rows come from memory faster four at a time.
+    while len(targets) < len(values) and start + 4 <= end:
+        a, b = values[offsets[items[start]] :], values[offsets[items[start + 1]] :]
+        c, d = values[offsets[items[start + 2]] :], values[offsets[items[start + 3]] :]
+        u, v, w, x = weights[start], weights[start + 1], weights[start + 2], weights[start + 3]
+        for item in range(n):
+            sums[item] += (u * a[item] + v * b[item]) + (w * c[item] + x * d[item])
+        start += 4
+    for at in range(start, end):
         first, last, weight = offsets[items[at]], offsets[items[at] + 1], weights[at]
         row, columns = values[first:last], targets[first:last]
         if len(targets):

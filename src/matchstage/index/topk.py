@@ -27,7 +27,7 @@ LOWEST_SCORE = np.finfo(np.float32).min
 class TopK:
     def __init__(self, batch: int, k: int, barred: Histories | None) -> None:
         # Each query has a heap of sort keys, worst first, which starts full of -inf.
-        nothing = _ordered(np.array(-np.inf, np.float32).view(np.int32)).astype(np.int64) << 32
+        nothing = ordered_bits(np.array(-np.inf, np.float32).view(np.int32)).astype(np.int64) << 32
         self._heaps = np.full((batch, k), nothing)
         self._barred = barred
 
@@ -47,9 +47,12 @@ class TopK:
         _collect(scores, bias, maxima, floors, first, self._heaps)
 
     def result(self) -> Top:
-        keys = np.sort(self._heaps)[:, ::-1]
-        scores, rows = _scores(keys), (LAST_ROW - (keys & LAST_ROW)).astype(np.int32)
-        return Top(np.where(scores > -np.inf, rows, NO_ITEM), scores)
+        return top_of_keys(np.sort(self._heaps)[:, ::-1])
+
+
+def top_of_keys(keys: Ints) -> Top:
+    scores, rows = _scores(keys), (LAST_ROW - (keys & LAST_ROW)).astype(np.int32)
+    return Top(np.where(scores > -np.inf, rows, NO_ITEM), scores)
 
 
 @kernel
@@ -155,14 +158,14 @@ def sort_key(score: Any, row: Any) -> Any:
     """The score above the reversed row, so that one comparison settles ties too."""
     # Adding zero makes -0.0 the same key as 0.0.
     bits = np.float32(score + np.float32(0)).view(np.int32)
-    return _ordered(np.int64(bits)) << 32 | LAST_ROW - row
+    return ordered_bits(np.int64(bits)) << 32 | LAST_ROW - row
 
 
 @register_jitable
-def _ordered(bits: Any) -> Any:
+def ordered_bits(bits: Any) -> Any:
     """A float32's bits as an integer in the same order, and back again."""
     return bits ^ (bits >> 31 & 0x7FFFFFFF)
 
 
 def _scores(keys: Ints) -> Floats:
-    return np.asarray(_ordered((keys >> 32).astype(np.int32))).view(np.float32)
+    return np.asarray(ordered_bits((keys >> 32).astype(np.int32))).view(np.float32)

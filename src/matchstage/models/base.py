@@ -14,8 +14,9 @@ from pydantic import BaseModel, ConfigDict, ValidationError
 
 from matchstage import machine
 from matchstage.arrays import Ints
-from matchstage.data.interactions import Interactions
+from matchstage.data.interactions import REPEATS_THAT_MATTER, Interactions
 from matchstage.data.reading.logs import read
+from matchstage.data.recency import Popularity
 from matchstage.errors import InputError, whole_number
 from matchstage.evaluation.cases import Cases, held_out_cases, note_leak
 from matchstage.index.choosing import RECALL, check_request
@@ -64,8 +65,18 @@ class Fitted:
     settings: dict[str, dict[str, Any]] = field(default_factory=dict)
     """Of each channel, if the model chose them."""
 
-    def ranker(self, log: Interactions) -> Ranker:
-        return Ranker(self.channels, popular_channel(FALLBACK, log.recent.shares), self.blend)
+    def ranker(self, recent: Popularity) -> Ranker:
+        return Ranker(self.channels, popular_channel(FALLBACK, recent.shares), self.blend)
+
+
+def note_repeats(share: float) -> bool:
+    """Returns whether lists will drop seen items."""
+    drop = share < REPEATS_THAT_MATTER
+    notes.info(
+        f"{share:.1%} of events are repeats, so lists will {'drop' if drop else 'keep'} seen items "
+        "(--seen overrides that)."
+    )
+    return drop
 
 
 class Model(BaseModel):
@@ -144,37 +155,35 @@ class Model(BaseModel):
         deadline = Deadline.after(budget).share(LEARNING_SHARE)
         self._note_idle_settings()
         log, seed = self.prepared(read(log)), whole_number(seed, "seed", least=0)
-        seen: Seen = "keep" if log.repeats else "drop"
-        notes.info(
-            f"{log.repeat_share:.1%} of events are repeats, so lists will {seen} seen items "
-            "(--seen overrides that)."
-        )
-        cases = None
+        job = Job(log, note_repeats(log.repeat_share), seed, device, deadline=deadline)
         if validation is not None:
             histories, targets = (read(part, like=log.choices) for part in validation)
-            note_leak(
-                log.users,
-                log.histories,
-                targets.users,
-                held_out_cases(log.items, histories, targets, seen == "drop"),
-            )
             cases = held_out_cases(log.items, histories, targets, drop_seen=False)
-        job = Job(log, seen == "drop", seed, device, cases, deadline)
-        if checkpoint is not None:
-            about = {
-                "log": [log.digest(), log.ordered, cases and cases.digest()],
-                "model or setting": [self.name, self.model_dump(mode="json")],
-                "seed": seed,
-            }
-            job = replace(job, checkpoint=Checkpoint(Path(checkpoint), about, resume))
-        elif resume:
-            raise InputError("resume needs the checkpoint to go on from.")
+            judged = held_out_cases(log.items, histories, targets, True) if job.drop_seen else cases
+            note_leak(log.users, log.histories, targets.users, judged)
+            job = replace(job, validation=cases)
+        job = replace(job, checkpoint=self.checkpoint(job, checkpoint, resume))
         with machine.threads(threads):
             exact = self.recommender(job)
             if exact.record.channels and not any(map(has_vectors, exact.ranker.channels)):
                 notes.info("Index: none is needed, since no network was chosen.")
                 return exact
             return exact.with_index(index, recall)
+
+    def checkpoint(
+        self, job: Job, path: str | os.PathLike[str] | None, resume: bool, *rest_of_log: str
+    ) -> Checkpoint | None:
+        if path is None:
+            if resume:
+                raise InputError("resume needs the checkpoint to go on from.")
+            return None
+        log, cases = job.log, job.validation
+        about = {
+            "log": [log.digest(), log.ordered, cases and cases.digest(), *rest_of_log],
+            "model or setting": [self.name, self.model_dump(mode="json")],
+            "seed": job.seed,
+        }
+        return Checkpoint(Path(path), about, resume)
 
     def updated(self, job: Job, channel: Channel, earlier: Ints, train: bool) -> Channel:
         """The channel for a log that has changed. `earlier` is each item's old row, or -1.
@@ -196,12 +205,14 @@ class Model(BaseModel):
 
     def recommender(self, job: Job) -> Recommender:
         """Under exact search."""
-        log, fitted, settings = job.log, self.learn(job), self.model_dump(mode="json")
+        log, fitted = job.log, self.learn(job)
+        ranker, record = fitted.ranker(log.recent), self.record(job, fitted)
+        return Recommender(log.items, ranker, record, log.users, log.histories)
+
+    def record(self, job: Job, fitted: Fitted) -> Record:
         seen: Seen = "drop" if job.drop_seen else "keep"
-        record = Record(
-            self.name, settings, job.seed, log.choices, seen, fitted.validation, fitted.settings
-        )
-        return Recommender(log.items, fitted.ranker(log), record, log.users, log.histories)
+        about = self.name, self.model_dump(mode="json"), job.seed, job.log.choices
+        return Record(*about, seen, fitted.validation, fitted.settings)
 
     def _note_idle_settings(self) -> None:
         start = type(self)(preset=self.preset)

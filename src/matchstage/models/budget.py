@@ -5,7 +5,7 @@ import re
 import time
 from dataclasses import dataclass
 from datetime import timedelta
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 from matchstage.errors import InputError
 
@@ -51,7 +51,15 @@ class Deadline:
 
     @classmethod
     def after(cls, budget: Duration | None) -> "Deadline":
-        return cls() if budget is None else cls(time.monotonic() + seconds(budget, "budget"))
+        return cls() if budget is None else cls.within(seconds(budget, "budget"))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Another machine has another clock."""
+        return Deadline.within, (self.left,)
+
+    @classmethod
+    def within(cls, left: float) -> "Deadline":
+        return cls(time.monotonic() + left)
 
     @property
     def left(self) -> float:

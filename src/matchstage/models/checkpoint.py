@@ -44,6 +44,11 @@ class Checkpoint:
             )
         self.states = tree["states"]
 
+    def reread(self) -> None:
+        """For a worker that starts again in the middle of a fit."""
+        if self.path.exists():
+            self.states = archive.read(self.path, verify=True)["states"]
+
     def keep(self, key: str, state: Callable[[], Any], *, now: bool = False) -> None:
         """`state` is called only if a write is due."""
         if now or time.monotonic() >= self._due:

@@ -22,6 +22,6 @@ class Popular(Model):
 
     def learn(self, job: Job) -> Fitted:
         log = job.log
-        half_life = log.half_life if self.half_life == "auto" else self.half_life
-        shares = recency.popularity(log.sets, len(log.items), half_life).shares
+        half_life = log.character.half_life if self.half_life == "auto" else self.half_life
+        shares = recency.popularity(log.touches(half_life), len(log.users)).shares
         return Fitted([popular_channel(self.name, shares)], {})

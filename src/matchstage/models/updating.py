@@ -1,7 +1,7 @@
 """A fitted model brought up to date, without choosing or training from the start."""
 
 import logging
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from typing import Any
 
@@ -10,6 +10,7 @@ import numpy as np
 from matchstage import machine
 from matchstage.data import merging
 from matchstage.data.interactions import Interactions
+from matchstage.data.reading.logs import NoEventsError
 from matchstage.errors import InputError
 from matchstage.models.auto.examples import traits
 from matchstage.models.auto.nudging import nudged
@@ -24,6 +25,15 @@ TRAINING_SHARE = 0.05
 """Networks train again once this share of the events is new to them."""
 
 notes = logging.getLogger(__name__)
+
+
+def unless_empty(read: Callable[[], Interactions]) -> Interactions | None:
+    """A day with no sales is no reason for a nightly job to fail."""
+    try:
+        return read()
+    except NoEventsError as error:
+        notes.warning(f"No event is added. {error}")
+        return None
 
 
 def update(
@@ -44,7 +54,8 @@ def update(
         )
     record = model.record
     whole = stored = Interactions(model.users, model.items, model.histories, record.choices)
-    if log is not None and (digest := (new := model.read(log)).digest()) not in record.applied:
+    new = None if log is None else unless_empty(lambda: model.read(log))
+    if new is not None and (digest := new.digest()) not in record.applied:
         whole = merging.merged(stored, new)
         # Untimed events cannot be told from repeats, so the log that brought them is remembered.
         record = record if stored.timed else replace(record, applied=[*record.applied, digest])
@@ -77,7 +88,7 @@ def update(
         blend = nudged(model, whole, earlier) if added else model.ranker.blend
         blend = blend and replace(blend, traits=traits(whole))
         record = replace(record, choices=whole.choices, untrained=0 if train else untrained)
-        ranker = Fitted(channels, {}, blend).ranker(whole)
+        ranker = Fitted(channels, {}, blend).ranker(whole.recent)
         names = model.names and model.names.picked(earlier)
         updated = Recommender(whole.items, ranker, record, whole.users, whole.histories, names)
         if train:

@@ -6,11 +6,13 @@ import numpy as np
 
 from matchstage.arrays import Floats, Ints
 from matchstage.data.histories import Histories
+from matchstage.encoders.base import BlankEncoder
 from matchstage.index.base import NO_ITEM
 from matchstage.index.exact import ExactIndex
 from matchstage.index.filters import Filter
 from matchstage.machine import in_parallel
 from matchstage.recommender.candidates import CHANNEL_FEATURES, gather
+from matchstage.recommender.channel import Channel
 from matchstage.recommender.ranker import Ranker
 
 MOST_TRIED = 1_000
@@ -39,7 +41,7 @@ def effects(ranker: Ranker, history: Histories, item: int, drop_seen: bool) -> E
         copies = history.take(np.zeros(len(left_out), int))
         copies = copies.where(copies.items != left_out[copies.owners])
         if ranker.blend is None:
-            return (_score_alone(ranker, copies, item),)
+            return (_score_alone(ranker.channels[0], copies, item),)
         where, blend = Filter(None, copies if drop_seen else None), ranker.blend
         found = gather(ranker.channels, blend.traits, blend.ordered, copies, 1, where, item)
         return found.features, found.context
@@ -49,16 +51,20 @@ def effects(ranker: Ranker, history: Histories, item: int, drop_seen: bool) -> E
     if ranker.blend is None:
         scores, sources = found[0], np.zeros(len(tried), int)
     else:
-        scores, sources = _blended(ranker, drop_seen, *found)
+        # A table that never reaches the item, and popularity, owe nothing to the history.
+        speaking = [
+            not isinstance(one.encoder, BlankEncoder) and bool(_score_alone(one, history, item)[0])
+            for one in ranker.channels
+        ]
+        scores, sources = _blended(ranker, drop_seen, speaking, *found)
     falls, names = scores[0] - scores[1:], [*ranker.sources[:-1], SEEN]
     order = np.argsort(-falls, kind="stable")
     channels = [names[source] for source in sources[1:][order].tolist()]
     return Effects(float(scores[0]), tried[1:][order], falls[order], channels)
 
 
-def _score_alone(ranker: Ranker, histories: Histories, item: int) -> Floats:
+def _score_alone(channel: Channel, histories: Histories, item: int) -> Floats:
     """With no history left, an item keeps only its bias."""
-    (channel,) = ranker.channels
     bias = channel.index.bias[item] if isinstance(channel.index, ExactIndex) else 0
     scores, histories = np.full(len(histories), bias, np.float32), channel.usable(histories)
     if len(known := np.flatnonzero(histories.lengths)):
@@ -68,9 +74,9 @@ def _score_alone(ranker: Ranker, histories: Histories, item: int) -> Floats:
 
 
 def _blended(
-    ranker: Ranker, drop_seen: bool, features: Floats, context: Floats
+    ranker: Ranker, drop_seen: bool, speaking: list[bool], features: Floats, context: Floats
 ) -> tuple[Floats, Ints]:
-    """The scores, and for each the channel whose change alone would move the score furthest."""
+    """The scores, and for each the `speaking` channel whose change alone moves it furthest."""
     assert ranker.blend is not None
     combiner, count = ranker.blend.drop if drop_seen else ranker.blend.keep, len(ranker.channels)
 
@@ -84,4 +90,4 @@ def _blended(
         said &= source < count
         changed = np.where(own, features, features[0]), np.where(said, context, context[0])
         moves.append(np.abs(scored(*changed) - scores[0]))
-    return scores, np.argmax(moves, 0)
+    return scores, np.argmax(np.where(np.array([*speaking, True])[:, None], moves, -1), 0)

@@ -26,12 +26,12 @@ ENCODERS = {
 def from_tree(tree: Tree) -> dict[str, Any]:
     """The fields of a Recommender."""
     record, ranker = tree["record"], tree["ranker"]
-    channels, blend = [_channel(one) for one in ranker["channels"]], ranker.get("blend")
+    channels, blend = [channel_of(one) for one in ranker["channels"]], ranker.get("blend")
     if blend:
         blend = Blend(**blend | {seen: Combiner(**blend[seen]) for seen in ("keep", "drop")})
     return {
         "items": Vocabulary(**tree["items"]),
-        "ranker": Ranker(channels, _channel(ranker["fallback"]), blend),
+        "ranker": Ranker(channels, channel_of(ranker["fallback"]), blend),
         "record": Record(**record | {"choices": Choices(**record["choices"])}),
         "users": tree["users"] and Vocabulary(**tree["users"]),
         "histories": tree["histories"] and Histories(**tree["histories"]),
@@ -39,7 +39,7 @@ def from_tree(tree: Tree) -> dict[str, Any]:
     }
 
 
-def _channel(tree: Tree) -> Channel:
+def channel_of(tree: Tree) -> Channel:
     encoder = parts.from_tree(ENCODERS, tree["encoder"])
     index = parts.from_tree(INDEXES | {TableIndex.kind: TableIndex}, tree["index"])
     return Channel(tree["name"], encoder, index, tree["weights"], tree["taught"])

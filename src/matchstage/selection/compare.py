@@ -26,11 +26,12 @@ from matchstage.models.base import Job, Model
 from matchstage.models.popular import Popular
 from matchstage.models.registry import model_named
 from matchstage.models.tables.settings import Cooccurrence, Repeat
-from matchstage.models.training.settings import GET_TORCH, Neural, can_train
+from matchstage.models.training.settings import GET_TORCH, Neural, can_train, require_torch
 from matchstage.recommender.record import Seen, drops
 from matchstage.selection import breakdown
 from matchstage.selection.comparison import Comparison, Result, Sample
 from matchstage.selection.splitting import named_holdout
+from matchstage.selection.workers import ThisMachine, Workers
 
 SAMPLES, SAMPLE_ITEMS = 3, 8
 LONGEST_LIST = 1_000
@@ -48,6 +49,7 @@ def compare(
     seed: int = 0,
     threads: int | None = None,
     device: str = "cpu",
+    cluster: Workers | None = None,
 ) -> Comparison:
     """Fit `models` and the simple baselines on one part of the log, and test them on the rest.
 
@@ -67,19 +69,25 @@ def compare(
     names = None if catalog is None else read_names(catalog, train.items, log.choices)
     notes.info(f"Testing on {holdout.description}: {len(cases):,} cases.")
 
-    job = Job(train, drop_seen, seed, device, quiet=True)
+    def test(model: Model) -> tuple[Result, Floats, Ints] | InputError:
+        try:
+            return _test(model, Job(train, drop_seen, seed, device, quiet=True), cases, k)
+        except InputError as error:
+            return error
+
     results, figures, lists, left_out = {}, {}, {}, {}
     with machine.threads(threads):
-        for name, model in _entrants(asked, holdout, chosen=str(split).lower() != "auto").items():
-            try:
-                results[name], figures[name], lists[name] = _test(model, job, cases, k)
-            except InputError as error:
-                if not results:
-                    raise
-                left_out[name] = str(error)
-                notes.warning(f"{name} is left out. {error}")
-            else:
+        entrants = _entrants(asked, holdout, chosen=str(split).lower() != "auto")
+        tests = (cluster or ThisMachine()).map(test, list(entrants.values()), device)
+        for name, found in zip(entrants, tests, strict=True):
+            if not isinstance(found, InputError):
+                results[name], figures[name], lists[name] = found
                 notes.info(f"{name}: NDCG@{k} {figures[name].mean():.4f}")
+            elif results:
+                left_out[name] = str(found)
+                notes.warning(f"{name} is left out. {found}")
+            else:
+                raise found
     order = sorted(results, key=lambda name: -figures[name].mean())
     gaps: dict[str, Floats] = {name: figures[name] - figures[order[0]] for name in order}
     return Comparison(
@@ -101,8 +109,8 @@ def compare(
 
 def _model(given: str | Model) -> Model:
     model = given if isinstance(given, Model) else model_named(given)()
-    if isinstance(model, Neural) and not can_train():
-        raise InputError(f"Fitting {model.name} needs PyTorch. {GET_TORCH}")
+    if isinstance(model, Neural):
+        require_torch(f"Fitting {model.name}")
     return model
 
 
@@ -113,9 +121,6 @@ def _entrants(asked: list[Model] | None, holdout: Holdout, chosen: bool) -> dict
             notes.info(f"PyTorch is not installed, so the networks are left out. {GET_TORCH}")
         tried = [type(model)() for model in members(holdout.train, holdout.kind)]
         asked = [*(one for one in tried if can_train() or not isinstance(one, Neural)), Auto()]
-    if can_train() and any(isinstance(model, Neural | Auto) for model in asked):
-        # Or the first network's time would include importing torch.
-        import_module("matchstage.models.training.loop")
     entrants = {}
     for model in (Popular(), *[Repeat()] * holdout.train.repeats, Cooccurrence(), *asked):
         start = type(model)(preset=model.preset).model_dump()
@@ -131,6 +136,9 @@ def _test(model: Model, job: Job, cases: Cases, k: int) -> tuple[Result, Floats,
     """The result, each case's deciding figure, and the start of each list."""
     if model.sequential and not job.log.ordered:
         raise InputError("The log has no order. If its rows are in order, pass --ordered.")
+    if can_train() and isinstance(model, Neural | Auto):
+        # Or the first network's time would include importing torch.
+        import_module("matchstage.models.training.loop")
     started = time.perf_counter()
     fitted = model.recommender(job)
     ranker = (fitted if len(fitted.items) <= EXACT_ITEMS else fitted.with_index()).ranker

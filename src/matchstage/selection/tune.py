@@ -2,9 +2,10 @@
 
 import json
 import logging
+import math
 import os
-import time
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +18,7 @@ from matchstage.data.interactions import Interactions
 from matchstage.data.reading.logs import read
 from matchstage.errors import InputError, whole_number
 from matchstage.evaluation import metrics
+from matchstage.evaluation.cases import Cases
 from matchstage.evaluation.holdout import ENOUGH_USERS, Holdout
 from matchstage.models.base import LEARNING_SHARE, Job, Model
 from matchstage.models.budget import Deadline, Duration, OutOfTime
@@ -25,6 +27,8 @@ from matchstage.models.space import Between, Space
 from matchstage.models.training.settings import Neural
 from matchstage.recommender.recommender import Recommender
 from matchstage.selection.splitting import named_holdout
+from matchstage.selection.trials import Outcome, run_trial
+from matchstage.selection.workers import ThisMachine, Workers
 
 TRIALS = 30
 RANDOM_TRIALS = 8
@@ -44,6 +48,7 @@ def tune(
     seed: int = 0,
     threads: int | None = None,
     device: str = "cpu",
+    cluster: Workers | None = None,
 ) -> Recommender:
     """Choose settings on a held-out part of the log, and fit the best on all of it.
 
@@ -68,8 +73,11 @@ def tune(
     if done := _done(study):
         notes.info(f"Going on from {len(done)} earlier trials in {journal}.")
     with machine.threads(threads):
-        while most is None or len(_done(study)) < most:
-            if not _try(study, start, space, holdout, job, deadline):
+        workers = cluster or ThisMachine()
+        while count := min(
+            workers.width(device), math.inf if most is None else max(most - len(_done(study)), 0)
+        ):
+            if not _round(study, start, space, cases, job, deadline, workers, int(count)):
                 break
         best, done = study.best_trial, _done(study)
         tuned = type(start)(**best.user_attrs["settings"])
@@ -117,7 +125,6 @@ def _study(journal: str | os.PathLike[str] | None, name: str) -> optuna.Study:
             storage=None if journal is None else JournalStorage(JournalFileBackend(str(journal))),
             study_name=name,
             direction="maximize",
-            pruner=optuna.pruners.MedianPruner(n_startup_trials=4, n_warmup_steps=2),
             load_if_exists=True,
         )
     except (ValueError, LookupError, TypeError, AssertionError) as error:
@@ -128,46 +135,49 @@ def _done(study: optuna.Study) -> list[optuna.trial.FrozenTrial]:
     return study.get_trials(deepcopy=False, states=(TrialState.COMPLETE, TrialState.PRUNED))
 
 
-def _try(
-    study: optuna.Study, start: Model, space: Space, holdout: Holdout, job: Job, end: Deadline
-) -> bool:
-    """Run one trial, and say whether there was time for it."""
+def _round(
+    study: optuna.Study, start: Model, space: Space, cases: Cases, job: Job, end: Deadline,
+    workers: Workers, count: int,
+) -> bool:  # fmt: skip
+    """Run `count` trials at once, and say whether there was time for them."""
     done, deadline = _done(study), end.share(1 / (1 + REFIT_GROWTH))
     if done:
         seconds = study.best_trial.user_attrs["seconds"]
         deadline = end.earlier(REFIT_GROWTH * seconds)
         if deadline.left < seconds:
             return False
-    # Seeded by its number, so that a resumed search tries what an unbroken one would.
-    seed = (job.seed + len(done)) % 2**32
-    study.sampler = optuna.samplers.TPESampler(seed=seed, n_startup_trials=RANDOM_TRIALS)
-    trial, started = study.ask(), time.monotonic()
-    changes = {key: _suggest(trial, key, span) for key, span in space.items()} if done else {}
+    trials, tried = [], []
+    for number in range(len(done), len(done) + count):
+        # Seeded by its number, so that a resumed search tries what an unbroken one would.
+        seed = (job.seed + number) % 2**32
+        study.sampler = optuna.samplers.TPESampler(seed=seed, n_startup_trials=RANDOM_TRIALS)
+        trials.append(trial := study.ask())
+        changes = {key: _suggest(trial, key, span) for key, span in space.items()} if number else {}
+        tried.append(_rounded(changes))
+    run = partial(run_trial, start, replace(job, deadline=deadline), cases, done)
+    outcomes = workers.map(run, tried, job.device)
+    return all([_tell(study, *one) for one in zip(trials, tried, outcomes, strict=True)])  # noqa: C419
 
-    def watch(cycle: int, figure: float) -> None:
+
+def _tell(
+    study: optuna.Study, trial: optuna.Trial, changes: dict[str, Any], found: Outcome
+) -> bool:
+    """Returns whether the trial had time."""
+    number = len(_done(study)) + 1
+    label = " ".join(f"{key}={value}" for key, value in changes.items()) or "as given"
+    for cycle, figure in found.cycles.items():
         trial.report(figure, cycle)
-        if trial.should_prune():
-            raise optuna.TrialPruned(f"it was behind at cycle {cycle}")
-
-    label = " ".join(f"{key}={value}" for key, value in _rounded(changes).items()) or "as given"
-    try:
-        model = type(start)(**start.model_dump() | _rounded(changes))
-        fitted = model.learn(replace(job, deadline=deadline, watch=watch))
-    except (optuna.TrialPruned, InputError) as error:
-        if not done:
-            raise
-        if isinstance(error, OutOfTime):
-            return False
+    if found.error is None:
+        trial.set_user_attr("seconds", found.seconds)
+        trial.set_user_attr("settings", found.settings)
+        study.tell(trial, found.figure)
+        notes.info(f"Trial {number}: {FIGURE} {found.figure:.4f} ({label})")
+    elif not changes:
+        raise found.error
+    elif not isinstance(found.error, OutOfTime):
         study.tell(trial, state=TrialState.PRUNED)
-        notes.info(f"Trial {len(done) + 1}: given up, as {error} ({label})")
-        return True
-    cases = holdout.cases(job.drop_seen)
-    figure = float(metrics.ndcg(fitted.ranker(job.log), cases, job.drop_seen).mean())
-    trial.set_user_attr("seconds", time.monotonic() - started)
-    trial.set_user_attr("settings", model.settled(fitted).model_dump(mode="json"))
-    study.tell(trial, figure)
-    notes.info(f"Trial {len(done) + 1}: {FIGURE} {figure:.4f} ({label})")
-    return True
+        notes.info(f"Trial {number}: given up, as {found.error} ({label})")
+    return not isinstance(found.error, OutOfTime)
 
 
 def _suggest(trial: optuna.Trial, key: str, span: Between | tuple[Any, ...]) -> Any:

@@ -30,6 +30,8 @@ class App:
     def __init__(self, served: Follower, key: bytes, on_loopback: bool) -> None:
         self._served, self._key, self._on_loopback = served, key, on_loopback
         self._list, self._slowly = ListLane(self._rank), SlowLane()
+        # A long history takes seconds to explain.
+        self._explaining = SlowLane()
         self._in_flight = self._bytes_in_flight = 0
         page = files(__package__) / "page"
         self._fixed = {f"/{file.name}": file.read_bytes() for file in page.iterdir()}
@@ -88,7 +90,8 @@ class App:
                 if request.k <= LIGHT_K:
                     self._served.answers.check(request)
                     return to_json(await self._list(request))
-            return await self._slowly(self._work, route, text)
+            lane = self._explaining if path == "/explain" else self._slowly
+            return await lane(self._work, route, text)
         finally:
             self._in_flight -= 1
             self._bytes_in_flight -= size

@@ -58,15 +58,12 @@ class ListLane:
 
 class SlowLane:
     def __init__(self) -> None:
-        self._thread = ThreadPoolExecutor(1)
+        self._thread = ThreadPoolExecutor(1, initializer=machine.keep_to_one_thread)
 
-    def __call__(self, work: Callable[..., T], *arguments: Any) -> "asyncio.Future[T]":
-        since = time.monotonic()
-
-        def in_turn() -> T:
-            if time.monotonic() - since > SLOW_PATIENCE:
-                raise overloaded()
-            with machine.threads(1):
-                return work(*arguments)
-
-        return asyncio.get_running_loop().run_in_executor(self._thread, in_turn)
+    async def __call__(self, work: Callable[..., T], *arguments: Any) -> T:
+        job = self._thread.submit(work, *arguments)
+        await asyncio.wait([answer := asyncio.wrap_future(job)], timeout=SLOW_PATIENCE)
+        # Only one that has not started can be cancelled.
+        if job.cancel():
+            raise overloaded()
+        return await answer

@@ -2,6 +2,7 @@
 
 import hashlib
 import logging
+import math
 import os
 import shutil
 import time
@@ -11,13 +12,15 @@ from functools import partial
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
+from watchdog.events import FileMovedEvent, FileSystemEvent, FileSystemEventHandler
+from watchdog.observers import Observer
+
 from matchstage.data.vocabulary import Vocabulary
 from matchstage.errors import InputError
 from matchstage.recommender.recommender import load
 from matchstage.serve.answers import Answers
 from matchstage.serve.board import Notice
 
-SETTLING_SECONDS = 1.0
 notes = logging.getLogger(__name__)
 
 
@@ -36,7 +39,7 @@ class Stamp(NamedTuple):
         return cls(status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
 
 
-class Bans:
+class Bans(FileSystemEventHandler):
     """Ids are banned as soon as they are in the file, and freed only by a whole new file.
 
     A file that is written in place looks the same half done as done. One that is renamed into
@@ -44,43 +47,52 @@ class Bans:
     """
 
     def __init__(self, path: Path, items: Vocabulary) -> None:
-        self.path, self._stamp = path, Stamp.of(path)
-        self.ids = self.listed = self._read(items)
+        self.path, self._stamp, self.ids = path, Stamp.of(path), set[str]()
+        self._read(items)
         # Held open, its inode cannot be reused, and tells when it lost its name.
         self._file: BinaryIO = path.open("rb")
-        self._renamed_at: float | None = None
+        self._whole: Stamp | None = None
+        """The file as it was when it was last renamed into place."""
+
+    def on_moved(self, event: FileSystemEvent) -> None:
+        if Path(os.fsdecode(event.dest_path)).name == self.path.name:
+            self._whole = Stamp.of(self.path)
 
     def poll(self, items: Vocabulary) -> bool:
         """Whether the file or the bans changed."""
         if (stamp := Stamp.of(self.path)) == self._stamp:
-            if self._renamed_at is None or time.monotonic() - self._renamed_at < SETTLING_SECONDS:
-                return False
-            self._renamed_at, freed, self.ids = None, self.ids != self.listed, self.listed
-            return freed
-        self._stamp, self._renamed_at, earlier = stamp, None, Stamp.of(self._file.fileno())
-        renamed = False
+            if self._is_read and stamp == self._whole and self.ids != self.listed:
+                self.ids = set(self.listed)
+                return True
+            if self._is_read and self.ids != self.listed and time.monotonic() > self._warn_at:
+                self._warn_at = math.inf
+                notes.warning(
+                    f"{self.path} was written in place, so the ids that left it stay banned. "
+                    "To free them, write a new file and rename it over this one."
+                )
+            return False
+        self._stamp, self._is_read, earlier = stamp, False, Stamp.of(self._file.fileno())
         if stamp and earlier and stamp.inode != earlier.inode:
             self._file, former = self.path.open("rb"), self._file
             former.close()
-            renamed = stamp.written < stamp.changed or stamp.written <= earlier.changed
-        self.listed = self._read(items)
-        self.ids = self.ids | self.listed
-        if renamed:
-            self._renamed_at = time.monotonic()
-        elif held := len(self.ids - self.listed):
-            notes.warning(
-                f"{self.path} was written in place, so {held:,} ids that left it stay banned. "
-                "To free them, write a new file and rename it over this one."
-            )
+            # A rename from another folder, or of a link, raises no event here.
+            self._whole = stamp if stamp.written < earlier.changed else self._whole
+        self._read(items)
         return True
 
     def close(self) -> None:
         self._file.close()
 
-    def _read(self, items: Vocabulary) -> set[str]:
-        from matchstage.data.reading.lists import read_id_list
+    def _read(self, items: Vocabulary) -> None:
+        from matchstage.data.reading.lists import BadLineError, read_id_list
 
-        return set(read_id_list(self.path, items))
+        try:
+            self.listed = set(read_id_list(self.path, items))
+        except BadLineError as error:
+            self.ids.update(error.ids)
+            raise
+        self.ids |= self.listed
+        self._is_read, self._warn_at = True, time.monotonic() + 1
 
 
 class Watcher:
@@ -90,7 +102,10 @@ class Watcher:
         self._taken = self._latest = Stamp.of(model)
         self._take_model()
         self._bans = [Bans(path, self.model.items) for path in exclude]
-        self._posted = False
+        self._renames, self._posted, self._unknown = Observer(), False, 0
+        for bans in self._bans:
+            self._renames.schedule(bans, str(bans.path.parent), event_filter=[FileMovedEvent])
+        self._renames.start()
         self._post()
 
     def poll(self) -> None:
@@ -103,6 +118,7 @@ class Watcher:
                 self._post()
 
     def close(self) -> None:
+        self._renames.stop()
         for bans in self._bans:
             bans.close()
 
@@ -150,6 +166,12 @@ class Watcher:
         self.notice.banned = sorted(set().union(*(bans.ids for bans in self._bans)))
         self.notice.held = sum(len(bans.ids - bans.listed) for bans in self._bans)
         self.notice.post(self._folder)
+        rows = self.model.item_rows(self.notice.banned).tolist()
+        unknown = [id_ for id_, row in zip(self.notice.banned, rows, strict=True) if row < 0]
+        if unknown and len(unknown) != self._unknown:
+            some = ", ".join(id_[:40] for id_ in unknown[:10])
+            notes.warning(f"{len(unknown):,} excluded ids are not items of this model: {some}.")
+        self._unknown = len(unknown)
         self._posted = True
         for copy in self._folder.glob("?" * len(self.notice.sha256)):
             if copy.name != self.notice.sha256:

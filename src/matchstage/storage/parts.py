@@ -5,6 +5,9 @@ from typing import Any
 
 from matchstage.storage.archive import Tree
 
+UNSAVED = "unsaved"
+"""In a field's metadata."""
+
 
 def to_tree(part: Any) -> Any:
     """A dataclass as its fields, with its `kind` if it is one of several."""
@@ -13,7 +16,8 @@ def to_tree(part: Any) -> Any:
     if not is_dataclass(part):
         return part
     kind = {"kind": part.kind} if hasattr(part, "kind") else {}
-    return kind | {entry.name: to_tree(getattr(part, entry.name)) for entry in fields(part)}
+    saved = [entry.name for entry in fields(part) if UNSAVED not in entry.metadata]
+    return kind | {name: to_tree(getattr(part, name)) for name in saved}
 
 
 def from_tree(kinds: dict[str, Any], state: Tree) -> Any:

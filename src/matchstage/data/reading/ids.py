@@ -37,10 +37,13 @@ class Ids:
         return Ids(self.vocabulary.subset(np.flatnonzero(used)), renumbered, self.verbatim)
 
 
-def read_ids(source: Source, column: str, *, anonymous: bool, verbatim: bool) -> Ids:
-    """`anonymous` says that NA means nobody even among text ids, as it does for users."""
+def read_ids(source: Source, column: str, *, anonymous: bool, verbatim: bool, later: bool) -> Ids:
+    """`anonymous` says that NA means nobody even among text ids, as it does for users.
+
+    `later` says that an earlier log has settled what 2.0 means, whatever else the column holds.
+    """
     # Each distinct spelling is tidied once, not once a row.
-    spellings, codes = spellings_of(_as_text(source, column))
+    spellings, codes = spellings_of(as_text(source, column))
     ids = spellings.str.strip_chars().replace("", None)
     if (rounded := ids.filter(ids.str.contains(ROUNDED))).len():
         raise source.fault(
@@ -48,10 +51,9 @@ def read_ids(source: Source, column: str, *, anonymous: bool, verbatim: bool) ->
         )
     if not verbatim:
         present = ids.replace(MISSING, None)
-        if present.str.contains(WHOLE_NUMBER).all():
-            ids = present.str.replace(ZERO_DECIMALS, "$1")
-        elif anonymous:
-            ids = present
+        whole = present.str.contains(WHOLE_NUMBER).all()
+        ids = present if whole or anonymous else ids
+        ids = ids.str.replace(ZERO_DECIMALS, "$1") if whole or later else ids
         verbatim = bool((ids.str.contains(ZERO_DECIMALS) | ids.is_in(MISSING)).any())
     vocabulary, rows = Vocabulary.number(ids.drop_nulls().to_list())
     row_of_code = np.full(len(ids), UNKNOWN, np.int32)
@@ -59,7 +61,7 @@ def read_ids(source: Source, column: str, *, anonymous: bool, verbatim: bool) ->
     return Ids(vocabulary, row_of_code.take(codes), verbatim)
 
 
-def _as_text(source: Source, column: str) -> pl.Series:
+def as_text(source: Source, column: str) -> pl.Series:
     cells = source.table[column]
     if cells.dtype.is_nested() or cells.dtype in (pl.Object, pl.Binary):
         raise InputError(

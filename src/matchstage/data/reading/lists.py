@@ -3,19 +3,26 @@
 import csv
 import re
 from collections.abc import Sequence
+from functools import cache
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import polars as pl
 
+from matchstage.arrays import Mask
 from matchstage.data.choices import Choices
 from matchstage.data.reading import columns
-from matchstage.data.reading.ids import WHOLE_NUMBER, read_ids
+from matchstage.data.reading.ids import WHOLE_NUMBER, ZERO_DECIMALS, read_ids
 from matchstage.data.reading.sources import open_source
 from matchstage.data.reading.text import as_utf8, read_bytes
 from matchstage.data.vocabulary import Texts, Vocabulary
 from matchstage.errors import InputError
+
+
+class BadLineError(InputError):
+    ids: Sequence[str] = ()
+    """Of the other lines."""
 
 
 def read_id_list(
@@ -24,22 +31,31 @@ def read_id_list(
     """One id a line. A line that is no known id is read as the row of a spreadsheet."""
     text = as_utf8(read_bytes(path), str(path), encoding).decode()
     lines = [line.strip() for line in text.split("\n")]
+    faults, spaced = [], cache(lambda: ord(" ") in known.utf8)
     for at in np.flatnonzero(known.rows(lines) < 0).tolist():
         line = lines[at][: csv.field_size_limit()]
-        rows = [next(csv.reader([line], delimiter=separator), []) for separator in ",;\t"]
+        rows = [next(csv.reader([line], delimiter=separator), []) for separator in ",;\t|"]
         cells = min(([cell.strip() for cell in row if cell.strip()] for row in rows), key=_spread)
         if len(cells) <= 1 or re.match(WHOLE_NUMBER, line):
             lines[at] = line if len(cells) > 1 else "".join(cells)
-            several = " " in line and (known.rows(line.split()) >= 0).all()
+            words = _among(known, line.split()) if " " in line else np.zeros(1, bool)
+            several = words.all() or (words[0] and not spaced())
         else:
-            several = (known.rows(cells) >= 0).any()
+            several = _among(known, cells).any()
         if several:
-            # Passing over it would leave these items unbanned.
-            raise InputError(
-                f"Line {at + 1} of {path} has several fields: {line[:60]!r}. "
-                f"Give one {role} id a line."
-            )
-    return [line for line in lines if line]
+            faults.append(f"Line {at + 1} of {path} has several fields: {line[:60]!r}.")
+    ids = [line for line in lines if line]
+    if faults:
+        # Passing over it would leave its items unbanned.
+        error = BadLineError(f"{faults[0]} Give one {role} id a line.")
+        error.ids = ids
+        raise error
+    return ids
+
+
+def _among(known: Vocabulary, cells: list[str]) -> Mask:
+    tidied = [re.sub(ZERO_DECIMALS, r"\1", cell) for cell in cells]
+    return np.asarray((known.rows(cells) >= 0) | (known.rows(tidied) >= 0))
 
 
 def _spread(cells: list[str]) -> int:
@@ -66,7 +82,9 @@ def read_names(catalog: Any, items: Vocabulary, choices: Choices) -> Texts:
             f"Its columns are: {', '.join(source.columns[:30])}."
         )
     named = columns.choose(source.name, source.columns, wanted(source.columns), ["item", "name"])
-    ids = read_ids(source, named["item"], anonymous=False, verbatim=choices.verbatim_items)
+    ids = read_ids(
+        source, named["item"], anonymous=False, verbatim=choices.verbatim_items, later=True
+    )
     rows = np.append(items.rows(ids.vocabulary.tolist()), -1)[ids.rows]
     text = source.table[named["name"]].cast(pl.String).str.strip_chars()
     best = (

@@ -1,7 +1,7 @@
 """A source's rows to events. Every row is kept, or counted under the reason it was not."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from operator import call
@@ -45,28 +45,43 @@ def read(
     Columns with usual names are found; name the others, or pass "none" to leave one out.
     `like` takes an earlier log's choices, such as a model's, in place of guessing again.
     """
-    names = [None if name is None else str(name) for name in (user, item, time, position, value)]
-    if min_value is not None and not math.isfinite(min_value := float(min_value)):
-        raise InputError(f"--min-value must be a finite number, not {min_value}.")
-    given = Choices(
-        **dict(zip(ROLES, names, strict=True)),  # type: ignore[arg-type]
-        min_value=min_value,
-        time_format=time_format,
-        encoding=encoding,
-        ordered=bool(ordered),
-        timeless=time == NO_COLUMN,
+    roles = dict(zip(ROLES, (user, item, time, position, value), strict=True))
+    given = as_choices(
+        **roles, min_value=min_value, time_format=time_format, encoding=encoding, ordered=ordered
     )
     if isinstance(source, Interactions):
         if given != Choices():
             raise InputError("This log has been read already. Give the options with its source.")
         return source
+    opened = open_log(source, given, like)
+    return events_of(opened, completed(given, like, opened.columns), later=like is not None)
 
+
+def as_choices(min_value: float | None = None, ordered: bool = False, **others: Any) -> Choices:
+    """From the options of `read`."""
+    if min_value is not None and not math.isfinite(min_value := float(min_value)):
+        raise InputError(f"--min-value must be a finite number, not {min_value}.")
+    texts: dict[str, Any] = {key: str(text) for key, text in others.items() if text is not None}
+    timeless = texts.get("time") == NO_COLUMN
+    return Choices(**texts, min_value=min_value, ordered=bool(ordered), timeless=timeless)
+
+
+def open_log(source: Any, given: Choices, like: Choices | None) -> Source:
     def recognise(names: Sequence[str]) -> int:
         known = completed(given, like, names)
         return sum(bool(columns.candidates(r, names, getattr(known, r))) for r in REQUIRED)
 
-    opened = open_source(source, recognise, encoding or (like.encoding if like else None))
-    return _events(opened, completed(given, like, opened.columns))
+    return open_source(source, recognise, given.encoding or (like.encoding if like else None))
+
+
+def roles_of(source: str, names: Sequence[str], choices: Choices) -> dict[str, str]:
+    return columns.choose(source, names, {r: getattr(choices, r) for r in ROLES}, REQUIRED)
+
+
+class NoEventsError(InputError):
+    """The source is sound, and none of its rows counts."""
+
+    left_out: Mapping[str, int] = {}
 
 
 class _Sieve:
@@ -83,10 +98,9 @@ class _Sieve:
             self.kept &= ~marked
 
 
-def _events(source: Source, choices: Choices) -> Interactions:
-    named = columns.choose(
-        source.name, source.columns, {r: getattr(choices, r) for r in ROLES}, REQUIRED
-    )
+def events_of(source: Source, choices: Choices, later: bool) -> Interactions:
+    """`later` says that the choices come from an earlier log."""
+    named = roles_of(source.name, source.columns, choices)
     if choices.min_value is not None and "value" not in named:
         raise InputError(
             f"--min-value needs a column of values in {source.name}: give --value-col."
@@ -95,12 +109,13 @@ def _events(source: Source, choices: Choices) -> Interactions:
     source = _without_headers(source, named)
     table = source.table
     if not table.height:
-        raise InputError(f"{source.name} has no rows below its header.")
+        raise NoEventsError(f"{source.name} has no rows below its header.")
     named = {r: c for r, c in named.items() if r in REQUIRED or table[c].count()}
 
+    ids_of = partial(read_ids, source, later=later)
     columns_of_ids = [
-        partial(read_ids, source, named["user"], anonymous=True, verbatim=choices.verbatim_users),
-        partial(read_ids, source, named["item"], anonymous=False, verbatim=choices.verbatim_items),
+        partial(ids_of, named["user"], anonymous=True, verbatim=choices.verbatim_users),
+        partial(ids_of, named["item"], anonymous=False, verbatim=choices.verbatim_items),
     ]
     users, items = in_parallel(call, columns_of_ids)
     sieve = _Sieve(table.height)
@@ -126,7 +141,9 @@ def _events(source: Source, choices: Choices) -> Interactions:
     if not sieve.kept.any():
         reasons = ", ".join(f"{count:,} {reason}" for reason, count in sieve.left_out.items())
         fix = "Check the columns chosen" + (", or lower --min-value." if min_value else ".")
-        raise InputError(f"No row of {source.name} is left ({reasons}). {fix}")
+        error = NoEventsError(f"No row of {source.name} is left ({reasons}). {fix}")
+        error.left_out = sieve.left_out
+        raise error
 
     users, items, kept = users.among(sieve.kept), items.among(sieve.kept), pl.Series(sieve.kept)
     times, positions = (

@@ -23,7 +23,8 @@ def readings(text: pl.Series) -> list[pl.Series]:
     numbers = text.cast(pl.Float64, strict=False)
     if numbers.null_count() == text.null_count():
         return [numbers.fill_nan(None)]
-    found = []
+    # Ledgers write a return as (1) or 1-, and word processors with a true minus sign.
+    found, text = [], text.str.replace(r"^(?:\((.+)\)|(.+)-|\x{2212}(.+))$", "-$1$2$3")
     for group, point in ((",", "."), (".", ",")):
         groups = rf"[{group}\s']"
         if text.str.contains(

@@ -58,12 +58,12 @@ def open_source(source: Any, recognise: delimited.Recognise, encoding: str | Non
         ]
     else:
         parts = [Part(name := "the table", _from_memory(source), "row", 1)]
-    table = parts[0].table if len(parts) == 1 else _joined(parts)
+    table = parts[0].table if len(parts) == 1 else joined(parts)
     places = [(f"{part.name}, {part.unit}", part.table.height, part.first) for part in parts]
     return Source(name, table.with_row_index(ROW), places)
 
 
-def _joined(parts: list[Part]) -> pl.DataFrame:
+def joined(parts: list[Part]) -> pl.DataFrame:
     """By their columns' names, in any order and letter case."""
 
     def named(part: Part) -> list[str]:

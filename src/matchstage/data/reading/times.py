@@ -8,6 +8,8 @@ from matchstage.data.reading.sources import Source
 from matchstage.errors import InputError
 
 MICROSECONDS = {"s": 1e6, "ms": 1e3, "us": 1.0, "ns": 1e-3, "spreadsheet": 86_400e6}
+LOWEST = {"ns": 1e17, "us": 1e14, "ms": 1e11}
+"""The least number that is taken to be in each unit: early 1973."""
 SPREADSHEET_EPOCH = 25_569
 CLEAR_DATES = [
     "%Y-%m-%d", "%Y/%m/%d", "%Y.%m.%d", "%Y%m%d",
@@ -53,7 +55,13 @@ def read_times(source: Source, column: str, form: str | None) -> tuple[pl.Series
     text, found = tidy_readings(cells)
     numbers = next(iter(found), None)
     if numbers is not None and (form in MICROSECONDS or not (form or _are_compact_dates(text))):
-        form = form or _unit(numbers)
+        if form is None and (form := _unit(numbers)) in LOWEST:
+            coarser = numbers.abs().is_between(1e8, LOWEST[form], "left")
+            if coarser.any():
+                problem = (
+                    f"is in another unit than the others. If it is not, pass --time-format {form}."
+                )
+                raise source.fault(column, text.filter(coarser)[0], problem)
         if form == "spreadsheet":
             # Days as decimals are too coarse for more than whole seconds.
             return (((numbers - SPREADSHEET_EPOCH) * 86_400).round() * 1e6).cast(pl.Int64), form
@@ -79,8 +87,7 @@ def _unit(numbers: pl.Series) -> str:
     """The one unit that puts these numbers near our century."""
     if numbers.is_between(25_000, 75_000).all():
         return "spreadsheet"
-    limits = {"s": 1e11, "ms": 1e14, "us": 1e17}
-    return next((unit for unit, top in limits.items() if (numbers.abs() < top).all()), "ns")
+    return next((unit for unit, least in LOWEST.items() if (numbers.abs() >= least).any()), "s")
 
 
 def _read_dates(

@@ -67,7 +67,7 @@ def _plain_choice(tried: list[Member], holdout: Holdout, job: Job, why_not: str)
     if not repeat:
         return Choice([best], None, best.figure, why_not)
     both, blend = [*repeat, best], unfitted_blend(2, holdout.train)
-    ranker = Fitted([member.channel for member in both], {}, blend).ranker(holdout.train)
+    ranker = Fitted([member.channel for member in both], {}, blend).ranker(holdout.train.recent)
     cases = holdout.cases(job.drop_seen).spread(JUDGED_CASES)
     return Choice(both, blend, float(metrics.ndcg(ranker, cases, job.drop_seen).mean()), why_not)
 

@@ -136,7 +136,9 @@ def _try_each(models: list[Model], holdout: Holdout, job: Job) -> list[Member]:
             job.note(f"  {model.name} is left out. {error}", logging.WARNING)
             continue
         seconds = time.monotonic() - started
-        figure = float(metrics.ndcg(fitted.ranker(holdout.train), cases, job.drop_seen).mean())
+        figure = float(
+            metrics.ndcg(fitted.ranker(holdout.train.recent), cases, job.drop_seen).mean()
+        )
         judged = time.monotonic() - started - seconds
         tried.append(Member(model.settled(fitted), fitted.channels[0], figure, seconds, judged))
         job.note(f"  {model.name}: NDCG@{metrics.CUTOFF} {figure:.4f} alone ({seconds:.1f} s)")

@@ -6,10 +6,9 @@ import numpy as np
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
 
 from matchstage.data.histories import Histories
+from matchstage.data.interactions import Interactions
 from matchstage.data.splits import hold_out_users
-from matchstage.errors import InputError
 from matchstage.evaluation.cases import Cases
-from matchstage.models.base import Job
 from matchstage.models.space import Between, Space
 from matchstage.models.training.settings import Negatives, Neural, Share
 
@@ -81,14 +80,8 @@ class Autoencoder(Neural):
     negatives: Negatives = 2_048
     """Drawn for each step of a sampled softmax, beside the batch's own items."""
 
-    def histories(self, job: Job) -> Histories:
-        sets = job.log.sets.untimed()
-        if np.sum(sets.lengths > 1) < 2:
-            raise InputError(
-                f"{self.name} learns from users who have two items or more, and {job.log.source} "
-                f"has {np.sum(sets.lengths > 1)}. Check the user column, or use --model popular."
-            )
-        return sets
+    def histories(self, log: Interactions) -> Histories:
+        return log.sets.untimed()
 
     def hold_out(
         self, histories: Histories, count: int, rng: np.random.Generator

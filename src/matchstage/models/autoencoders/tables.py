@@ -2,13 +2,13 @@
 
 from typing import NamedTuple
 
-import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional
 
 from matchstage.data.histories import Histories
 from matchstage.models.training import spectral
+from matchstage.models.training.team import Team
 
 POWER_STEPS = 2
 """More steps give truer singular vectors and worse lists: the blur keeps rare items apart."""
@@ -34,10 +34,10 @@ def random_tables(items: int, hidden: int, width: int) -> Tables:
     return Tables(uniform(hidden, items), uniform(width, width), uniform(1, width))
 
 
-def spectral_tables(sets: Histories, items: int, hidden: int, width: int) -> Tables:
+def spectral_tables(sets: Histories, items: int, hidden: int, width: int, team: Team) -> Tables:
     """Items that share users start close together, and the bias starts at log popularity."""
-    counts = np.bincount(sets.items, minlength=items)
-    directions = spectral.directions(sets, counts, max(hidden, width), POWER_STEPS)
+    counts = team.counts(sets.items, items)
+    directions = spectral.directions(sets, counts, max(hidden, width), POWER_STEPS, team)
     return Tables(
         functional.normalize(directions[:, :hidden]).mul_(INPUT_SPREAD * hidden**0.5),
         functional.normalize(directions[:, :width]).mul_(OUTPUT_LENGTH),

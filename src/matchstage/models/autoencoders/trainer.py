@@ -47,13 +47,17 @@ class AutoencoderTrainer:
     ) -> None:
         self.settings, self.hardware, self.rng = settings, hardware, rng
         self._recvae = settings if isinstance(settings, RecVAE) else None
-        self._batch_size = settings.batch_size or int(np.clip(len(sets) // 16, 16, 512))
+        team = hardware.team
+        together = settings.batch_size or int(np.clip(team.total(len(sets)) // 16, 16, 512))
+        self._batch_size = -(-together // team.size)
         self._sampled = items > settings.full_softmax_items
         self._require_memory(sets, items)
         self.network = network = Network(settings).to(hardware.device)
         shape = (items, settings.hidden, network.query_width)
         tables = (
-            spectral_tables(sets, *shape) if settings.start == "spectral" else random_tables(*shape)
+            spectral_tables(sets, *shape, team)
+            if settings.start == "spectral"
+            else random_tables(*shape)
         )
         self.tables = Tables(*(table.to(hardware.device) for table in tables))
         self.objective = Objective(settings, network, self.tables, hardware)
@@ -75,11 +79,10 @@ class AutoencoderTrainer:
     def cycle(self, histories: Histories) -> Sequence[Step]:
         if histories is not self._sets:
             self._take_up(histories)
-        batches = -(-len(histories) // self._batch_size)
+        batches, team = -(-len(histories) // self._batch_size), self.hardware.team
         if self._sampled:
-            batches = max(
-                batches, min(len(histories.items) // EVENTS_A_SAMPLED_STEP, len(histories))
-            )
+            batches = max(batches, team.size * len(histories.items) // EVENTS_A_SAMPLED_STEP)
+        batches = min(max(team.each(batches)), *team.each(len(histories)))
         phases = self._phases()
         steps: list[Step] = []
         for phase in phases:
@@ -124,6 +127,7 @@ class AutoencoderTrainer:
     def batch(self, sets: Histories, users: Ints, phase: Phase, progress: float) -> Batch:
         sets = sets.take(users)
         weights = sets.lengths**-self.settings.length_damping / self._mean_weight / len(users)
+        weights /= self.hardware.team.size
         old = None if self._old is None else self._old.index_select(1, self.hardware.tensor(users))
         return Batch(
             sets=sets,
@@ -148,22 +152,22 @@ class AutoencoderTrainer:
             self.update_prior(sets)
         batch = self.batch(sets, users, phase, progress)
         gradients = self.objective.gradients(batch, phase)
-        inputs, outputs, bias = self._table_optimizers
+        (inputs, outputs, bias), team = self._table_optimizers, self.hardware.team
         if gradients.inputs is not None:
-            self._encoder.step(gradients.encoder, pace)
-            inputs.step(*gradients.inputs, pace)
+            self._encoder.step(team.summed(gradients.encoder), pace)
+            inputs.step(*team.summed_rows(*gradients.inputs), pace)
         if gradients.outputs is not None:
             rows, for_vectors, for_bias = gradients.outputs
-            self._decoder.step(gradients.decoder, pace)
-            outputs.step(rows, for_vectors, pace)
-            bias.step(rows, for_bias, pace)
+            self._decoder.step(team.summed(gradients.decoder), pace)
+            outputs.step(*team.summed_rows(rows, for_vectors), pace)
+            bias.step(*team.summed_rows(rows, for_bias), pace)
         return gradients.loss / float(batch.weights @ batch.sets.lengths)
 
     def _take_up(self, sets: Histories) -> None:
         """Begin on these users: the training part, and later all of them."""
         counts = np.bincount(sets.items, minlength=len(self.tables.bias))
         if self._sets is not None and self.settings.start == "spectral":
-            fold_in([self.tables.inputs, self.tables.outputs], self._sets, sets)
+            fold_in([self.tables.inputs, self.tables.outputs], self._sets, sets, self.hardware.team)
         self._sets, self._old = sets, None
         self._sampler = Sampler(counts, self.settings.negatives, NEGATIVE_POWER)
         self._mean_weight = np.average(

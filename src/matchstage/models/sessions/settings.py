@@ -13,10 +13,10 @@ from pydantic import (
 )
 
 from matchstage.data.histories import Histories
+from matchstage.data.interactions import Interactions
 from matchstage.data.splits import choose_rows
 from matchstage.errors import InputError
 from matchstage.evaluation.cases import Cases
-from matchstage.models.base import Job
 from matchstage.models.space import Between, Space
 from matchstage.models.training.settings import Finish, Negatives, Neural, Share
 
@@ -133,15 +133,8 @@ class GRU4Rec(Neural):
             raise ValueError("lags needs the shared item table. Set lags=0 with input_dimension")
         return self
 
-    def histories(self, job: Job) -> Histories:
-        sessions = job.log.histories.untimed()
-        sessions = sessions.take(np.flatnonzero(sessions.lengths > 1))
-        if len(sessions) < 2:
-            raise InputError(
-                f"{self.name} learns from sessions of two events or more, and {job.log.source} "
-                f"has {len(sessions)}. Check the user column, or use --model popular."
-            )
-        return sessions
+    def histories(self, log: Interactions) -> Histories:
+        return log.histories.untimed().take(np.flatnonzero(log.histories.lengths > 1))
 
     def hold_out(
         self, histories: Histories, count: int, rng: np.random.Generator

@@ -45,7 +45,10 @@ class SessionTrainer:
         rng: np.random.Generator,
     ) -> None:
         self.settings, self.hardware, self.rng = settings, hardware, rng
-        self._batch_size = settings.batch_size or int(np.clip(len(sessions.items) // 64, 64, 1_024))
+        team = hardware.team
+        events = team.total(len(sessions.items))
+        self._together = settings.batch_size or int(np.clip(events // 64, 64, 1_024))
+        self._batch_size = -(-self._together // team.size)
         self._require_memory(sessions, items)
         self.network = Network(settings).to(hardware.device)
         self.tables = {
@@ -58,7 +61,7 @@ class SessionTrainer:
             else RowAdagrad(table, BIAS_RATE if name == "bias" else settings.table_rate)
             for name, table in self.tables.items()
         }
-        self._loss = Loss(settings, self._batch_size, hardware)
+        self._loss = Loss(settings, self._together, hardware)
         self._sessions: Histories | None = None
 
     def cycle(self, histories: Histories) -> Sequence[Step]:
@@ -66,10 +69,10 @@ class SessionTrainer:
             self._take_up(histories)
         pieces = batches.cut(histories, self.settings.window, self.rng)
         self.network.train()
-        return [
-            partial(self._step, histories, batch)
-            for batch in batches.group(pieces, self._batch_size, self.rng)
-        ]
+        own = batches.group(pieces, self._batch_size, self.rng)
+        # A team takes its steps together, so whoever runs out starts again.
+        steps = max(self.hardware.team.each(len(own)))
+        return [partial(self._step, histories, own[at % len(own)]) for at in range(steps)]
 
     def weights(self) -> list[Tensor]:
         return [*self.network.parameters(), *self.tables.values()]
@@ -150,7 +153,9 @@ class SessionTrainer:
     def _take_up(self, histories: Histories) -> None:
         """Begin on these sessions: the training part, and later all of them."""
         if self._sessions is not None and self.settings.start == "spectral":
-            spectral.fold_in([self.tables["items"]], self._sessions, histories.sets())
+            spectral.fold_in(
+                [self.tables["items"]], self._sessions, histories.sets(), self.hardware.team
+            )
         counts = np.bincount(histories.items, minlength=len(self.tables["items"]))
         self._sampler = Sampler(counts, self.settings.negatives, self.settings.negative_power)
         self._sessions = histories
@@ -158,17 +163,17 @@ class SessionTrainer:
     def _step(self, histories: Histories, batch: batches.Pieces, pace: float) -> Tensor:
         sessions = histories.spans(*batch)
         loss, dense, tables = self.gradients(sessions, self._sampler.draw(sessions.items, self.rng))
-        self._adam.step(dense, pace)
+        self._adam.step(self.hardware.team.summed(dense), pace)
         for name, (rows, gradient) in tables.items():
-            self._optimizers[name].step(rows, gradient, pace)
-        return loss * (self._batch_size / (len(sessions.items) - len(sessions)))
+            self._optimizers[name].step(*self.hardware.team.summed_rows(rows, gradient), pace)
+        return loss * (self._together / (len(sessions.items) - len(sessions)))
 
     def _start(self, sessions: Histories, items: int) -> dict[str, Tensor]:
         settings, n = self.settings, self.settings.dimension
         if settings.start == "spectral":
-            counts = np.bincount(sessions.items, minlength=items)
+            counts = self.hardware.team.counts(sessions.items, items)
             vectors = functional.normalize(
-                spectral.directions(sessions.sets(), counts, n, POWER_STEPS)
+                spectral.directions(sessions.sets(), counts, n, POWER_STEPS, self.hardware.team)
             )
         else:
             vectors = torch.randn(items, n) * (n**-0.5 if settings.scale else RANDOM_SPREAD)

@@ -55,7 +55,8 @@ def table(settings: "EASE", sets: Histories, weights: Floats, rise: Floats, job:
         f"Sparse EASE on {items:,} items",
         "Keep fewer entries, as with --set top=50.",
     )
-    near = neighbours.table(sets, weights, np.ones(items), POWER, 0, NEIGHBOURS, job.deadline)
+    counting = neighbours.Counting(sets, weights, items, POWER, 0)
+    near = neighbours.table(counting, np.ones(items), NEIGHBOURS, job.deadline)
     parts = blocks.around(near, counts, CORE, HALO)
     del near
     return _sparse(log, penalties, rise, parts, top, job)

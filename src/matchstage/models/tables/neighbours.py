@@ -5,7 +5,7 @@ query is the trigger's users. For sequences the query is the events near the tri
 """
 
 from collections.abc import Callable
-from functools import partial
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -25,53 +25,91 @@ AT_ONCE = 2**19
 """Entries of a run's queries and results."""
 
 
-def table(
-    events: Histories,
-    weights: Floats,
-    rise: Floats,
-    power: float,
-    window: int,
-    top: int,
-    deadline: Deadline,
-) -> TableIndex:
-    """rise(i) · pairs(t, i) / (count(t)^(1 - power) · count(i)^power), without the diagonal."""
-    items, top = len(rise), min(top, len(rise))
-    counts = np.bincount(events.items, weights**2, items)
-    of_target = (rise * counts**-power).astype(np.float32)
-    of_trigger = (counts ** (power - 1)).astype(np.float32)
-    starts, by_item = by_number(plain(events.items, INT32), items)
-    reach = np.repeat(np.minimum(events.lengths, 2 * window or LONGEST_SET), events.lengths)
-    require_memory(
-        16 * np.minimum(np.bincount(events.items, reach, items), top).sum() + 16 * len(weights),
-        f"A table of {top:,} neighbours for {items:,} items",
-        "Keep fewer, as with --set top=50.",
-    )
-    ask: Callable[[Ints, Ints], Triggers]
-    if window:
-        searched = TableIndex.diagonal(of_target)
-        ask = partial(_near, events, events.owners, weights, window)
-    else:
-        pieces = np.flatnonzero(events.positions % LONGEST_SET == 0)
-        offsets = np.append(pieces, len(weights))
-        searched = TableIndex(items, offsets, events.items, weights * of_target[events.items])
-        owners = np.repeat(np.arange(len(pieces), dtype=np.int32), np.diff(offsets))
+Ask: TypeAlias = Callable[[Ints], Triggers]
+"""The queries of a run of triggers."""
+Run: TypeAlias = tuple[Ints, Ints, Floats]
+"""A run of a table's rows: their lengths, targets and values."""
 
-        def ask(offsets: Ints, at: Ints) -> Triggers:
+
+class Counting(NamedTuple):
+    """rise(i) · pairs(t, i) / (count(t)^(1 - power) · count(i)^power), without the diagonal."""
+
+    events: Histories
+    weights: Floats
+    items: int
+    power: float
+    window: int
+
+    def counts(self) -> Floats:
+        return np.asarray(np.bincount(self.events.items, self.weights**2, self.items), float)
+
+    def scales(self, counts: Floats, rise: Floats) -> tuple[Floats, Floats]:
+        """Of each trigger, and of each target."""
+        of_trigger, of_target = counts ** (self.power - 1), rise * counts**-self.power
+        return of_trigger.astype(np.float32), of_target.astype(np.float32)
+
+    def most_entries(self, top: int) -> Floats:
+        """In each trigger's row."""
+        lengths = self.events.lengths
+        reach = np.repeat(np.minimum(lengths, 2 * self.window or LONGEST_SET), lengths)
+        return np.asarray(np.minimum(np.bincount(self.events.items, reach, self.items), top), float)
+
+    def plan(self, of_target: Floats, top: int) -> tuple[TableIndex, Ask, list[Ints]]:
+        """The table to search, its queries, and the runs of triggers to ask about."""
+        events, weights, items, _, window = self
+        starts, by_item = by_number(plain(events.items, INT32), items)
+        if window:
+            searched, owners = TableIndex.diagonal(of_target), events.owners
+        else:
+            pieces = np.flatnonzero(events.positions % LONGEST_SET == 0)
+            offsets = np.append(pieces, len(weights))
+            searched = TableIndex(items, offsets, events.items, weights * of_target[events.items])
+            owners = np.repeat(np.arange(len(pieces), dtype=np.int32), np.diff(offsets))
+
+        def ask(triggers: Ints) -> Triggers:
+            ends = starts[triggers[0] : triggers[-1] + 2]
+            offsets, at = ends - ends[0], by_item[ends[0] : ends[-1]]
+            if window:
+                return _near(events, owners, weights, window, offsets, at)
             return Triggers(offsets, owners[at], weights[at])
 
-    def rows(triggers: Ints) -> tuple[Ints, Ints, Floats]:
-        deadline.require(0, "Counting co-occurrences")
-        ends = starts[triggers[0] : triggers[-1] + 2]
-        queries = ask(ends - ends[0], by_item[ends[0] : ends[-1]])
-        itself = Histories(np.arange(len(triggers) + 1), triggers)
-        found, scores = searched.search(queries, top, Filter(None, itself))
-        real = found != NO_ITEM
-        return real.sum(1), found[real], (scores * of_trigger[triggers, None])[real]
+        return searched, ask, runs(np.diff(starts) * (2 * window or 1) + top, AT_ONCE)
 
-    load = np.cumsum(np.diff(starts) * (2 * window or 1) + top) // AT_ONCE
-    runs = np.split(np.arange(items), np.flatnonzero(np.diff(load)) + 1)
-    lengths, targets, values = map(np.concatenate, zip(*in_parallel(rows, runs), strict=True))
-    return TableIndex(items, offsets_of(lengths), targets, values)
+
+def runs(loads: Ints | Floats, most: float) -> list[Ints]:
+    return np.split(
+        np.arange(len(loads)), np.flatnonzero(np.diff(np.cumsum(loads, dtype=float) // most)) + 1
+    )
+
+
+def table(counting: Counting, rise: Floats, top: int, deadline: Deadline) -> TableIndex:
+    top = min(top, counting.items)
+    require_room(counting.most_entries(top), top, 16 * len(counting.weights))
+    of_trigger, of_target = counting.scales(counting.counts(), rise)
+    searched, ask, triggers = counting.plan(of_target, top)
+
+    def rows(run: Ints) -> Run:
+        deadline.require(0, "Counting co-occurrences")
+        return best(searched, ask(run), run, top, of_trigger[run])
+
+    return joined(in_parallel(rows, triggers))
+
+
+def require_room(entries: Floats, top: int, besides: int = 0) -> None:
+    job = f"A table of {top:,} neighbours for {len(entries):,} items"
+    require_memory(16 * entries.sum() + besides, job, "Keep fewer, as with --set top=50.")
+
+
+def best(searched: TableIndex, queries: Triggers, triggers: Ints, top: int, scales: Floats) -> Run:
+    itself = Histories(np.arange(len(triggers) + 1), triggers)
+    found, scores = searched.search(queries, top, Filter(None, itself))
+    real = found != NO_ITEM
+    return real.sum(1), found[real], (scores * scales[:, None])[real]
+
+
+def joined(parts: list[Run]) -> TableIndex:
+    lengths, targets, values = map(np.concatenate, zip(*parts, strict=True))
+    return TableIndex(len(lengths), offsets_of(lengths), targets, values)
 
 
 def _near(

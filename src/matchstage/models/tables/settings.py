@@ -38,36 +38,39 @@ class Table(Model):
     """An item's score is multiplied by its recent rise in popularity, to this power."""
 
     def learn(self, job: Job) -> Fitted:
-        log, half_life = job.log, self.half_life
-        if half_life == "auto":
-            times = log.histories.times if log.half_life else None
-            half_life = None if times is None else recency.span(times) / HALF_LIVES_A_LOG
-        half_life = half_life if log.timed else None
-        rise = np.asarray(log.recent.trend**self.trend, np.float32)
-        table = self.table(job, half_life, rise)
+        return self.fitted(job.log, self.table(job, self.rise(job.log.recent)))
+
+    def rise(self, recent: recency.Popularity) -> Floats:
+        return np.asarray(recent.trend**self.trend, np.float32)
+
+    def days_to_half(self, log: Interactions) -> float | None:
+        if self.half_life != "auto":
+            return self.half_life if log.timed else None
+        return log.character.days / HALF_LIVES_A_LOG if log.character.half_life else None
+
+    def weights(self, log: Interactions, events: Histories, length_damping: float) -> Floats:
+        """Of each event. A pair of events weighs the product."""
+        damped = (np.maximum(events.lengths, 1) ** (-length_damping / 2)).astype(np.float32)
+        weights = np.repeat(damped, events.lengths)
+        if events.times is not None and (half_life := self.days_to_half(log)):
+            weights *= np.sqrt(recency.fading(events.times, log.character.now, half_life))
+        return weights
+
+    def fitted(self, log: Interactions, table: TableIndex) -> Fitted:
         taught = np.diff(table.offsets) > 0
         if table.is_dense:
             taught = np.asarray(table.values.reshape(len(table), -1).any(1))
-        encoder = replace(self.encoder(log), half_life=half_life)
+        encoder = replace(self.encoder(log), half_life=self.days_to_half(log))
         return Fitted(
             [Channel(self.name, encoder, table, {}, None if taught.all() else taught)], {}
         )
 
     @abstractmethod
-    def table(self, job: Job, half_life: float | None, rise: Floats) -> TableIndex:
+    def table(self, job: Job, rise: Floats) -> TableIndex:
         """With each item's column multiplied by `rise`."""
 
     @abstractmethod
     def encoder(self, log: Interactions) -> TriggerEncoder: ...
-
-
-def _weights(events: Histories, half_life: float | None, length_damping: float) -> Floats:
-    """Of each event. A pair of events weighs the product."""
-    damped = (np.maximum(events.lengths, 1) ** (-length_damping / 2)).astype(np.float32)
-    weights = np.repeat(damped, events.lengths)
-    if events.times is not None and half_life is not None:
-        weights *= np.sqrt(recency.fading(events.times, half_life))
-    return np.asarray(weights / np.sqrt(np.mean(weights**2, dtype=float)), np.float32)
 
 
 class Repeat(Table):
@@ -83,7 +86,7 @@ class Repeat(Table):
     """An event weighs this much of the next. None is 0.8 on sequences with no times, and else 1."""
     trend: Power = 0.25
 
-    def table(self, job: Job, half_life: float | None, rise: Floats) -> TableIndex:
+    def table(self, job: Job, rise: Floats) -> TableIndex:
         if job.drop_seen:
             job.note("With seen items dropped, repeat has nothing to give.", logging.WARNING)
         counts = job.log.popularity()
@@ -128,13 +131,15 @@ class Cooccurrence(Table):
     def _window(self, log: Interactions) -> int:
         return 5 * log.sequential if self.window is None else self.window
 
-    def table(self, job: Job, half_life: float | None, rise: Floats) -> TableIndex:
-        window = self._window(job.log)
-        events = job.log.histories if window else job.log.sets
-        weights = _weights(events, half_life, 0 if window else self.length_damping)
+    def counting(self, log: Interactions) -> neighbours.Counting:
+        window = self._window(log)
+        events = log.histories if window else log.sets
+        weights = self.weights(log, events, 0 if window else self.length_damping)
         cosine = self.similarity == "cosine" if self.similarity else not window
-        power = 0.5 if cosine else 0.0
-        return neighbours.table(events, weights, rise, power, window, self.top, job.deadline)
+        return neighbours.Counting(events, weights, len(log.items), 0.5 * cosine, window)
+
+    def table(self, job: Job, rise: Floats) -> TableIndex:
+        return neighbours.table(self.counting(job.log), rise, self.top, job.deadline)
 
     def encoder(self, log: Interactions) -> TriggerEncoder:
         window = self._window(log)
@@ -172,11 +177,12 @@ class EASE(Table):
     top: Entries = 300
     """The entries that the sparse solver keeps for each item."""
 
-    def table(self, job: Job, half_life: float | None, rise: Floats) -> TableIndex:
+    def table(self, job: Job, rise: Floats) -> TableIndex:
         from matchstage.models.tables import ease
 
-        sets = job.log.sets
-        return ease.table(self, sets, _weights(sets, half_life, self.length_damping), rise, job)
+        weights = self.weights(job.log, job.log.sets, self.length_damping)
+        weights /= np.sqrt(np.mean(weights**2, dtype=float))
+        return ease.table(self, job.log.sets, weights, rise, job)
 
     def encoder(self, log: Interactions) -> TriggerEncoder:
         return TriggerEncoder(self.step)

@@ -15,6 +15,7 @@ from torch import Tensor
 
 from matchstage.errors import InputError
 from matchstage.machine import thread_count
+from matchstage.models.training.team import ALONE, Team
 
 SMALL_RESULT = 2**21
 # oneDNN compiles a kernel for each shape of product, and by default keeps too few for sessions
@@ -28,9 +29,10 @@ class Hardware:
     device: torch.device
     dtype: torch.dtype
     """Of matrix products."""
+    team: Team = ALONE
 
     @classmethod
-    def choose(cls, name: str, precision: str) -> Hardware:
+    def choose(cls, name: str, precision: str, team: Team = ALONE) -> Hardware:
         try:
             device = torch.device(name)
             torch.zeros(1, device=device).cpu()
@@ -40,10 +42,10 @@ class Hardware:
                 f"Cannot use the device {name!r} ({reason}). Try --device cpu."
             ) from error
         half = precision == "bf16" or (precision == "auto" and has_bf16(device))
-        return cls(device, torch.bfloat16 if half else torch.float32)
+        return cls(device, torch.bfloat16 if half else torch.float32, team)
 
     def tensor(self, array: np.ndarray) -> Tensor:
-        return torch.from_numpy(array).to(self.device)
+        return sent(torch.from_numpy(array), self.device)
 
     def product(
         self, left: Tensor, right: Tensor, out: Tensor, bias: Tensor | None = None
@@ -88,6 +90,13 @@ class Hardware:
             finally:
                 torch.set_num_threads(threads)
                 torch.set_default_dtype(dtype)
+
+
+def sent(tensor: Tensor, device: torch.device) -> Tensor:
+    """A copy to a GPU from unpinned memory would wait for the work before it."""
+    if device.type == "cuda":
+        return tensor.pin_memory().to(device, non_blocking=True)
+    return tensor.to(device)
 
 
 @cache

@@ -22,7 +22,9 @@ from matchstage.models.training.export import array, load
 from matchstage.models.training.hardware import Hardware
 from matchstage.models.training.optimizers import Optimizer
 from matchstage.models.training.progress import Progress
-from matchstage.models.training.settings import Neural
+from matchstage.models.training.scoring import placed
+from matchstage.models.training.settings import Lessons, Neural
+from matchstage.models.training.team import ALONE, Team
 from matchstage.recommender.channel import FALLBACK, Channel, popular_channel
 from matchstage.recommender.ranker import Ranker
 
@@ -42,6 +44,8 @@ notes = logging.getLogger(__name__)
 
 
 class Trainer(Protocol):
+    hardware: Hardware
+
     def cycle(self, histories: Histories) -> Sequence[Step]:
         """The steps of one cycle over these histories, to be taken in order."""
         ...
@@ -70,10 +74,16 @@ class Validation:
     cases: Cases
     drop_seen: bool
     fallback: Channel
+    hardware: Hardware
 
     def ndcg(self, channel: Channel) -> float:
-        ranker = Ranker([channel], self.fallback)
-        return float(metrics.ndcg(ranker, self.cases, self.drop_seen).mean())
+        team, device = self.hardware.team, self.hardware.device
+        ranker = Ranker(
+            [channel if device.type == "cpu" else placed(channel, device)], self.fallback
+        )
+        own = self.cases.take(np.arange(team.rank, len(self.cases), team.size))
+        total = float(metrics.ndcg(ranker, own, self.drop_seen).sum()) if len(own) else 0.0
+        return team.total(total) / len(self.cases)
 
 
 @dataclass
@@ -93,18 +103,12 @@ class Place:
     figures: dict[str, float] = field(default_factory=dict)
 
 
-def train(settings: Neural, job: Job) -> Fitted:
-    hardware = Hardware.choose(job.device, settings.precision)
-    rng, items = np.random.default_rng(job.seed), len(job.log.items)
-    everything = histories = settings.histories(job)
-    cases, drop_seen = job.validation, job.drop_seen
-    if cases is not None and drop_seen:
-        cases = cases.unseen()
-    if cases is None and (count := settings.rows_to_hold_out(everything)):
-        histories, cases = settings.hold_out(everything, count, rng)
-        # A set's targets are never in its history, where a session's may be.
-        drop_seen = drop_seen or not settings.sequential
-
+def train(
+    settings: Neural, job: Job, lessons: Lessons, rng: np.random.Generator, team: Team = ALONE
+) -> Fitted:
+    """In a team, each has its own rows in `lessons`, and the same cases."""
+    hardware, items = Hardware.choose(job.device, settings.precision, team), len(job.log.items)
+    histories, everything, cases, drop_seen = lessons
     with hardware.seeded(job.seed):
         run = Run(settings, settings.trainer(histories, items, hardware, rng), job, rng)
         run.resume(histories, everything)
@@ -115,9 +119,9 @@ def train(settings: Neural, job: Job) -> Fitted:
             if cases is None:
                 cycles = run.unvalidated(histories)
             else:
-                touched = np.bincount(histories.sets().items, minlength=items)
-                fallback = popular_channel(FALLBACK, touched / len(histories))
-                cycles = run.until_best(histories, Validation(cases, drop_seen, fallback))
+                touched = team.counts(histories.sets().items, items)
+                fallback = popular_channel(FALLBACK, touched / team.total(len(histories)))
+                cycles = run.until_best(histories, Validation(cases, drop_seen, fallback, hardware))
             in_time = max(end.left / max(run.cycle_seconds, 1e-9) - 1, 1)
             place.finishing = math.ceil(min(share * cycles, in_time))
         run.deadline, last = end, place.finishing
@@ -134,7 +138,7 @@ def train(settings: Neural, job: Job) -> Fitted:
 def train_on(settings: Neural, job: Job, channel: Channel) -> Channel:
     """One more cycle over the whole log, at falling rates."""
     hardware, items = Hardware.choose(job.device, settings.precision), len(job.log.items)
-    rng, histories = np.random.default_rng(job.seed), settings.histories(job)
+    rng, histories = np.random.default_rng(job.seed), settings.histories(job.log)
     with hardware.seeded(job.seed):
         trainer = settings.model_copy(update={"start": "random"}).trainer(
             histories, items, hardware, rng
@@ -147,7 +151,7 @@ def train_on(settings: Neural, job: Job, channel: Channel) -> Channel:
 
 def _exported(trainer: Trainer, histories: Histories, items: int) -> Channel:
     with_others = histories.items[(histories.lengths > 1)[histories.owners]]
-    taught = np.bincount(with_others, minlength=items) > 0
+    taught = trainer.hardware.team.counts(with_others, items) > 0
     return replace(trainer.channel(export=True), taught=None if taught.all() else taught)
 
 
@@ -178,7 +182,7 @@ class Run:
                 "torch": torch.get_rng_state().numpy(),
             }
 
-        if self.job.checkpoint:
+        if self.job.checkpoint and not self.trainer.hardware.team.rank:
             self.job.checkpoint.keep(
                 self._key, state, now=self.place.finished == self.place.finishing
             )
@@ -215,7 +219,9 @@ class Run:
             if not self.deadline.left:
                 break
         self.cycle_seconds = (time.monotonic() - started) * len(steps) / len(taken)
-        losses = torch.stack(taken)
+        team = self.trainer.hardware.team
+        losses = team.summed([torch.stack(taken)])[0] / team.size
+        team.agree(self.trainer.weights())
         self._first_loss = self._first_loss or float(losses[0])
         # A sum is finite only if every term is, and takes no memory.
         finite = all(weight.sum().isfinite() for weight in self.trainer.weights())

@@ -2,13 +2,14 @@
 
 from abc import abstractmethod
 from importlib.util import find_spec
-from typing import TYPE_CHECKING, Annotated, ClassVar, Literal
+from typing import TYPE_CHECKING, Annotated, ClassVar, Literal, NamedTuple
 
 import numpy as np
 from pydantic import Field, PositiveFloat, PositiveInt
 
 from matchstage.arrays import Ints
 from matchstage.data.histories import Histories
+from matchstage.data.interactions import Interactions
 from matchstage.errors import InputError
 from matchstage.evaluation.cases import Cases
 from matchstage.models.base import Fitted, Job, Model
@@ -32,6 +33,19 @@ def can_train() -> bool:
     return bool(find_spec("torch") and find_spec("onnx"))
 
 
+def require_torch(job: str) -> None:
+    if not can_train():
+        raise InputError(f"{job} needs PyTorch. {GET_TORCH}")
+
+
+class Lessons(NamedTuple):
+    histories: Histories
+    """Until the best cycle. They are `everything` itself if no rows are held out."""
+    everything: Histories
+    cases: Cases | None
+    drop_seen: bool
+
+
 class Neural(Model):
     update_pace: ClassVar[float] = 0.3
     """The share of the rates at which an update's cycle starts."""
@@ -49,11 +63,11 @@ class Neural(Model):
     """Of matrix products. auto is bf16 where the processor has it. Weights are always fp32."""
 
     def learn(self, job: Job) -> Fitted:
-        if not can_train():
-            raise InputError(f"Fitting {self.name} needs PyTorch. {GET_TORCH}")
+        require_torch(f"Fitting {self.name}")
         from matchstage.models.training.loop import train
 
-        return train(self, job)
+        rng = np.random.default_rng(job.seed)
+        return train(self, job, self.lessons(job, rng), rng)
 
     def updated(self, job: Job, channel: Channel, earlier: Ints, train: bool) -> Channel:
         channel = carried(channel, earlier, job.log)
@@ -63,12 +77,29 @@ class Neural(Model):
 
         return train_on(self, job, channel)
 
+    def lessons(self, job: Job, rng: np.random.Generator) -> Lessons:
+        everything = histories = self.histories(job.log)
+        if (usable := np.sum(everything.lengths > 1)) < 2:
+            rows = "sessions of two events" if self.sequential else "users who have two items"
+            raise InputError(
+                f"{self.name} learns from {rows} or more, and {job.log.source} has {usable}. "
+                "Check the user column, or use --model popular."
+            )
+        cases, drop_seen = job.validation, job.drop_seen
+        if cases is not None and drop_seen:
+            cases = cases.unseen()
+        if cases is None and (count := self.rows_to_hold_out(everything)):
+            histories, cases = self.hold_out(everything, count, rng)
+            # A set's targets are never in its history, where a session's may be.
+            drop_seen = drop_seen or not self.sequential
+        return Lessons(histories, everything, cases, drop_seen)
+
     def rows_to_hold_out(self, histories: Histories) -> int:
         count = min(int(HELD_OUT_SHARE * np.sum(histories.lengths > 1)), HELD_OUT_USERS[-1])
         return count if count in HELD_OUT_USERS else 0
 
     @abstractmethod
-    def histories(self, job: Job) -> Histories:
+    def histories(self, log: Interactions) -> Histories:
         """The log as this model learns from it."""
 
     @abstractmethod

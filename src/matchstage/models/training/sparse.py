@@ -11,6 +11,7 @@ from torch.nn import functional
 
 from matchstage.arrays import Floats, Ints
 from matchstage.data.histories import Histories
+from matchstage.models.training.hardware import sent
 
 
 @dataclass(frozen=True, eq=False)
@@ -21,7 +22,7 @@ class Sparse:
 
     def __matmul__(self, dense: Tensor) -> Tensor:
         def tensor(array: np.ndarray, dtype: torch.dtype) -> Tensor:
-            return torch.tensor(array, dtype=dtype, device=dense.device)
+            return sent(torch.tensor(array, dtype=dtype), dense.device)
 
         return functional.embedding_bag(
             tensor(self.entries.items, torch.int64),

@@ -119,8 +119,9 @@ const refresh = latest(async (signal) => {
   for (const [at, { item, channel }] of items.entries()) {
     if (channel === "fallback") continue;
     const { reasons } = await ask("explain", { ...whose, item, k: 2 }, signal);
-    const causes = reasons.filter((reason) => reason.effect > 0).map(label);
-    if (causes.length) places[at].append(`because of ${causes.join(" and ")}`);
+    const causes = reasons.filter((reason) => reason.effect > 0);
+    if (causes[0]?.item === item) places[at].append("already in the history");
+    else if (causes.length) places[at].append(`because of ${causes.map(label).join(" and ")}`);
   }
 });
 

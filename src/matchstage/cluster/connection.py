@@ -1,0 +1,148 @@
+"""Joining a Ray cluster or starting one, and a map over it."""
+
+import logging
+import os
+import pickle
+import secrets
+import sys
+import tempfile
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any, NamedTuple, TypeVar
+from unittest.mock import patch
+
+from matchstage import machine
+from matchstage.errors import InputError
+from matchstage.storage.atomic import check_writable
+
+T = TypeVar("T")
+R = TypeVar("R")
+RETRIES = 5
+
+notes = logging.getLogger(__name__)
+
+
+def loopback_settings() -> dict[str, str]:
+    """By default Ray listens on a public address with no token, and reports to its makers."""
+    return {
+        "RAY_USAGE_STATS_ENABLED": "0",
+        "RAY_USAGE_STATS_REPORT_URL": "nowhere:",
+        "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+        "RAY_AUTH_MODE": "token",
+        "RAY_AUTH_TOKEN": secrets.token_hex(32),
+        "GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo",
+        "NCCL_SOCKET_IFNAME": "lo",
+    }
+
+
+def quiet_home(folder: Path) -> dict[str, str]:
+    """Without this file, a head node asks the cloud providers' metadata addresses who it is."""
+    (folder / "ray_bootstrap_config.yaml").write_text("{}")
+    return {"HOME": str(folder)}
+
+
+class Cluster:
+    def nodes(self, device: str = "cpu") -> list[int]:
+        """The cores or GPUs of each node that has any."""
+        import ray
+
+        kind = "CPU" if device == "cpu" else "GPU"
+        found = [int(node["Resources"].get(kind, 0)) for node in ray.nodes() if node["Alive"]]  # type: ignore[no-untyped-call]
+        if not any(found):
+            raise InputError(
+                f"The cluster has no node with a {kind}, which --device {device} needs."
+            )
+        return [count for count in found if count]
+
+    def width(self, device: str = "cpu") -> int:
+        return sum(self.nodes(device))
+
+    def map(self, work: Callable[[T], R], parts: Sequence[T], device: str = "cpu") -> list[R]:
+        """A task for each part, on one core. One whose node dies runs again."""
+        import ray.data
+
+        def task(row: dict[str, Any]) -> dict[str, Any]:
+            try:
+                with machine.threads(1):
+                    result: Any = work(parts[row["id"]])
+            except (InputError, OSError) as error:
+                result = _Failed(error)
+            return {"id": row["id"], "result": pickle.dumps(result)}
+
+        self.nodes(device)
+        numbers = ray.data.range(len(parts), override_num_blocks=len(parts))
+        tasks = numbers.map(task, num_gpus=int(device != "cpu") or None, max_retries=RETRIES)
+        results = {}
+        for row in tasks.iter_rows():
+            results[row["id"]] = result = pickle.loads(row["result"])
+            if isinstance(result, _Failed):
+                raise result.error
+        return [results[at] for at in range(len(parts))]
+
+
+class _Failed(NamedTuple):
+    error: Exception
+
+
+@contextmanager
+def connect(address: str) -> Iterator[Cluster]:
+    """`address` is the head's host:port, `auto` for this machine's, or `local` to start one."""
+    if not find_spec("ray"):
+        raise InputError(
+            "--cluster needs Ray. In matchstage's folder, run: pip install '.[cluster]'"
+        )
+    if "://" in address:
+        raise InputError("--cluster takes the head's host:port, from a machine of the cluster.")
+    with ExitStack() as stack:
+        options: dict[str, Any] = {}
+        home, before = {}, {"RAY_USAGE_STATS_ENABLED": "0"}
+        if address == "local":
+            if _reaches_out():
+                raise InputError(
+                    "Ray has been imported already, and would listen beyond this machine. "
+                    "Connect first, or start Ray yourself and give its address."
+                )
+            home = quiet_home(Path(stack.enter_context(tempfile.TemporaryDirectory())))
+            before = loopback_settings()
+            options = {"num_cpus": machine.thread_count(), "include_dashboard": False}
+        stack.enter_context(patch.dict(os.environ, before))
+        import ray
+        import ray.data
+
+        if ray.is_initialized():
+            raise InputError("This process is connected to Ray already. Call ray.shutdown() first.")
+        try:
+            with patch.dict(os.environ, home):
+                ray.init(
+                    address,
+                    logging_level=logging.ERROR,
+                    log_to_driver=False,
+                    runtime_env={"env_vars": {"POLARS_MAX_THREADS": "1"}},
+                    **options,
+                )
+        except (ConnectionError, ValueError, RuntimeError, ray.exceptions.RayError) as error:
+            raise InputError(f"Cannot join the Ray cluster at {address}: {error}") from error
+        stack.callback(ray.shutdown)
+        ray.data.DataContext.get_current().enable_progress_bars = False
+        for name in ("ray.data", "ray.train"):
+            logging.getLogger(name).setLevel(logging.CRITICAL)
+        nodes = Cluster().nodes()
+        notes.info(f"Cluster: {sum(nodes):,} cores on {len(nodes):,} nodes.")
+        yield Cluster()
+
+
+def _reaches_out() -> bool:
+    """Ray reads this setting once, when it is imported."""
+    constants = sys.modules.get("ray._private.ray_constants")
+    return bool(constants and constants.ENABLE_RAY_CLUSTER)
+
+
+@contextmanager
+def shared_folder(beside: Path) -> Iterator[Path]:
+    """A private folder that every node must see, for as long as the block runs."""
+    check_writable(beside.with_name(f".{beside.name}"))
+    parent = beside.resolve().parent
+    with tempfile.TemporaryDirectory(".tmp", ".", parent, ignore_cleanup_errors=True) as name:
+        yield Path(name)

@@ -1,0 +1,80 @@
+"""A co-occurrence table by map and reduce.
+
+Each shard counts all of its pairs. Each run of triggers then adds up its rows, and only then is cut
+to its top.
+"""
+
+from pathlib import Path
+
+import numpy as np
+from scipy import sparse
+
+from matchstage.arrays import Floats, Ints
+from matchstage.cluster.connection import Cluster
+from matchstage.cluster.numbering import Whole
+from matchstage.cluster.shards import TASKS_A_CORE
+from matchstage.data.histories import offsets_of
+from matchstage.data.interactions import Interactions
+from matchstage.index.table import TableIndex, Triggers
+from matchstage.models.tables import neighbours
+from matchstage.models.tables.settings import Cooccurrence
+from matchstage.storage.atomic import replacing
+
+ENTRY = np.dtype([("target", np.int32), ("value", np.float32)])
+ENTRIES_AT_ONCE = 2**23
+
+
+def table(cluster: Cluster, model: Cooccurrence, whole: Whole, rise: Floats) -> TableIndex:
+    items = len(rise)
+    top = min(model.top, items)
+
+    def tally(log: Interactions) -> Floats:
+        counting = model.counting(log)
+        return np.array([counting.counts(), counting.most_entries(items)])
+
+    counts, entries = whole.summed(cluster, tally)
+    neighbours.require_room(np.minimum(entries, top), top)
+    of_trigger, of_target = model.counting(whole.blank).scales(counts, rise)
+
+    def count(file: Path) -> None:
+        _write_pairs(model.counting(whole.shard(file)), of_target, file)
+
+    def add_up(run: tuple[int, int]) -> neighbours.Run:
+        triggers = np.arange(*run)
+        parts = [_read_pairs(file, *run) for file in whole.files]
+        lengths, pairs = map(np.concatenate, zip(*parts, strict=True))
+        stacked = TableIndex(
+            items, offsets_of(lengths), pairs["target"].copy(), pairs["value"].copy()
+        )
+        # A trigger's query names its row in each shard.
+        rows = np.arange(len(lengths)).reshape(len(parts), -1).T.ravel()
+        queries = Triggers(np.arange(len(triggers) + 1) * len(parts), rows, np.ones(len(rows)))
+        return neighbours.best(stacked, queries, triggers, top, of_trigger[triggers])
+
+    cluster.map(count, whole.files)
+    loads = entries + top + len(whole.files)
+    most = min(ENTRIES_AT_ONCE, loads.sum() / (TASKS_A_CORE * cluster.width()))
+    runs = [(run[0], run[-1] + 1) for run in neighbours.runs(loads, most)]
+    return neighbours.joined(cluster.map(add_up, runs))
+
+
+def _write_pairs(counting: neighbours.Counting, of_target: Floats, shard: Path) -> None:
+    searched, ask, _ = counting.plan(of_target, 0)
+    shape, lengths = (len(searched.offsets) - 1, counting.items), []
+    right = sparse.csr_array((searched.values, searched.targets, searched.offsets), shape)
+    with replacing(shard.with_suffix(".pairs"), private=True) as file:
+        for run in neighbours.runs(counting.most_entries(counting.items), ENTRIES_AT_ONCE):
+            offsets, columns, weights = ask(run).rows
+            rows = sparse.csr_array((weights, columns, offsets), (len(run), shape[0])) @ right
+            file.write(np.rec.fromarrays([rows.indices, rows.data], ENTRY).tobytes())
+            lengths.append(np.diff(rows.indptr))
+    with replacing(shard.with_suffix(".offsets"), private=True) as file:
+        file.write(offsets_of(np.concatenate(lengths)).data)
+
+
+def _read_pairs(shard: Path, first: int, last: int) -> tuple[Ints, np.ndarray]:
+    ends = np.fromfile(shard.with_suffix(".offsets"), np.int64, last + 1 - first, offset=8 * first)
+    start = ENTRY.itemsize * ends[0]
+    return np.diff(ends), np.fromfile(
+        shard.with_suffix(".pairs"), ENTRY, np.ptp(ends), offset=start
+    )

@@ -1,0 +1,195 @@
+"""A log in many files, dealt by user into shards that one task can read.
+
+Raw rows are dealt, in their order. So the one reader makes each user's history just as it would
+from the whole log.
+"""
+
+import io
+import logging
+import os
+from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from functools import partial
+from pathlib import Path
+from typing import Any, NamedTuple, TypeVar
+
+import polars as pl
+
+from matchstage.cluster.connection import Cluster
+from matchstage.data.choices import NO_COLUMN, ROLES, Choices
+from matchstage.data.interactions import Interactions
+from matchstage.data.reading.columns import plain
+from matchstage.data.reading.files import files_of
+from matchstage.data.reading.formats import FAULTS, Part
+from matchstage.data.reading.ids import ZERO_DECIMALS, as_text
+from matchstage.data.reading.logs import REQUIRED, NoEventsError, events_of, open_log, roles_of
+from matchstage.data.reading.reuse import completed
+from matchstage.data.reading.sources import ROW, Source, joined
+from matchstage.errors import InputError
+from matchstage.storage.atomic import replacing
+
+R = TypeVar("R")
+SHARD = "\0shard"
+ROWS_A_TASK = 500_000
+TASKS_A_CORE = 4
+ROWS_A_GROUP = 8_192
+"""A shard's reader skips other shards' rows in groups of this many."""
+
+notes = logging.getLogger(__name__)
+
+
+class Span(NamedTuple):
+    file: Path
+    first: int
+    rows: int
+
+
+@dataclass
+class Shards:
+    cluster: Cluster
+    name: str
+    pieces: list[Path]
+    """Each holds a run of the log's rows, sorted by shard."""
+    count: int
+    choices: Choices
+    later: bool
+    left_out: Counter[str] = field(default_factory=Counter)
+    events: int = 0
+    """These two are known after a `map`."""
+
+    def map(self, work: Callable[[int, Interactions], R], device: str = "cpu") -> list[R]:
+        """Over the shards that have events. `work` may be called again for one."""
+
+        def task(shard: int) -> tuple[Choices | None, Any, Any, int]:
+            try:
+                log = self._read(shard)
+            except NoEventsError as error:
+                return None, error.left_out, None, 0
+            return log.choices, log.left_out, work(shard, log), len(log)
+
+        while True:
+            found = self.cluster.map(task, range(self.count), device)
+            # If one shard has real ids that are spelled like 2.0, no other may tidy them.
+            flags: dict[str, Any] = {
+                flag: any(getattr(choices, flag) for choices, *_ in found if choices)
+                for flag in ("verbatim_users", "verbatim_items")
+            }
+            if (agreed := replace(self.choices, **flags)) == self.choices:
+                self.left_out = sum((Counter(left_out) for _, left_out, *_ in found), Counter())
+                self.events = sum(events for *_, events in found)
+                return [result for choices, _, result, _ in found if choices]
+            self.choices = agreed
+
+    def settle(self) -> None:
+        """The first shard with events decides what counts as a like, and how times are written."""
+        for shard in range(self.count):
+            try:
+                self.choices = self._read(shard).choices
+                return
+            except NoEventsError as error:
+                self.left_out.update(error.left_out)
+        reasons = ", ".join(f"{count:,} {reason}" for reason, count in self.left_out.items())
+        raise InputError(f"No row of {self.name} is left ({reasons}). Check the columns chosen.")
+
+    def _read(self, shard: int) -> Interactions:
+        rows = pl.scan_parquet(self.pieces, glob=False).filter(pl.col(SHARD) == shard).collect()
+        for role in set(ROLES).difference(REQUIRED):
+            # Alone, the shard would be taken for a log that has no such column.
+            if (column := getattr(self.choices, role)) in rows and not rows[column].count():
+                error = NoEventsError()
+                error.left_out = {f"no {column if role == 'value' else role}": len(rows)}
+                raise error
+        return events_of(
+            Source(self.name, rows.drop(SHARD).with_row_index(ROW), []), self.choices, self.later
+        )
+
+
+def dealt(cluster: Cluster, log: Any, given: Choices, like: Choices | None, folder: Path) -> Shards:
+    files, name = _parquet_files(log, given, like, folder)
+    lengths, empties = zip(*map(_footer, files), strict=True)
+    template = joined(list(empties))
+    choices = completed(given, like, template.columns)
+    named = roles_of(name, template.columns, choices)
+    if not (rows := sum(lengths)):
+        raise InputError(f"{name} has no rows.")
+    count = min(max(-(-rows // ROWS_A_TASK), TASKS_A_CORE * cluster.width()), rows)
+    runs = _runs(files, lengths, -(-rows // count))
+    pieces = [folder / f"piece-{at}.parquet" for at in range(len(runs))]
+    deal = partial(
+        _deal, Part(name, template.select(*named.values()), "row", 1), named["user"], count
+    )
+    filled = set().union(*cluster.map(deal, list(zip(runs, pieces, strict=True))))
+    roles: dict[str, Any] = {
+        role: named[role] if role in REQUIRED or named.get(role) in filled else NO_COLUMN
+        for role in ROLES
+    }
+    shards = Shards(cluster, name, pieces, count, replace(choices, **roles), like is not None)
+    shards.settle()
+    return shards
+
+
+def _parquet_files(
+    log: Any, given: Choices, like: Choices | None, folder: Path
+) -> tuple[list[Path], str]:
+    files, others = files_of(Path(log)) if isinstance(log, str | os.PathLike) else ([], [])
+    if files and not others and all(file.suffix.lower() in (".parquet", ".pq") for file in files):
+        return [file.resolve() for file in files], str(log)
+    source = open_log(log, given, like)
+    notes.info(f"{source.name} is not Parquet alone, so this machine has read it whole.")
+    source.table.drop(ROW).write_parquet(copy := folder / "log.parquet")
+    return [copy], source.name
+
+
+def _footer(file: Path) -> tuple[int, Part]:
+    with _reading(file) as rows:
+        return rows.select(pl.len()).collect().item(), Part(
+            str(file), rows.clear().collect(), "row", 1
+        )
+
+
+@contextmanager
+def _reading(file: Path) -> Iterator[pl.LazyFrame]:
+    try:
+        yield pl.scan_parquet(file, glob=False, hive_partitioning=False)
+    except FAULTS as error:
+        raise InputError(
+            f"Cannot read {file} as Parquet ({error}). Every node must see it whole, at this path."
+        ) from error
+
+
+def _runs(files: list[Path], lengths: tuple[int, ...], size: int) -> list[list[Span]]:
+    """The log in runs of `size` rows, which cut large files and join small ones."""
+    runs, room = list[list[Span]](), 0
+    for file, length in zip(files, lengths, strict=True):
+        first = 0
+        while first < length:
+            if not room:
+                runs, room = [*runs, []], size
+            runs[-1].append(span := Span(file, first, min(room, length - first)))
+            first, room = first + span.rows, room - span.rows
+    return runs
+
+
+def _deal(template: Part, user: str, shards: int, task: tuple[list[Span], Path]) -> set[str]:
+    """Returns the columns that have any value."""
+    wanted, parts = set(map(plain, template.table.columns)), [template]
+    for path, first, length in task[0]:
+        with _reading(path) as rows:
+            names = [name for name in rows.collect_schema() if plain(name) in wanted]
+            parts.append(
+                Part(str(path), rows.select(names).slice(first, length).collect(), "row", 1)
+            )
+    table = joined(parts)
+    # Spellings that could be one user's go together. Rows with no user go anywhere.
+    key = as_text(Source(template.name, table, []), user).str.strip_chars()
+    key = key.replace("", None).str.replace(ZERO_DECIMALS, "$1")
+    anywhere = pl.int_range(len(table), dtype=pl.UInt64, eager=True)
+    shard = (key.hash().zip_with(key.is_not_null(), anywhere) % shards).alias(SHARD)
+    table.with_columns(shard).sort(SHARD, maintain_order=True).write_parquet(
+        piece := io.BytesIO(), compression="lz4", row_group_size=ROWS_A_GROUP
+    )
+    with replacing(task[1], private=True) as file:
+        file.write(piece.getbuffer())
+    return {name for name in table.columns if table[name].count()}

@@ -1,0 +1,73 @@
+"""Exact search on a torch device, for validation, evaluation and lists in bulk."""
+
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from matchstage.index.base import Queries, Top
+from matchstage.index.exact import ExactIndex
+from matchstage.index.filters import Filter
+from matchstage.index.quadratic import flat_queries, triangle
+from matchstage.index.topk import LAST_ROW, ordered_bits, top_of_keys
+from matchstage.models.training.hardware import sent
+from matchstage.recommender.channel import Channel
+from matchstage.recommender.indexing import has_vectors
+from matchstage.storage.parts import UNSAVED
+
+SCORES_AT_ONCE = 2**25
+
+
+def placed(channel: Channel, device: torch.device) -> Channel:
+    if not (isinstance(index := channel.index, ExactIndex) and has_vectors(channel)):
+        return channel
+    return replace(channel, index=DeviceIndex(index.vectors, index.bias, str(device)))
+
+
+@dataclass(frozen=True, eq=False)
+class DeviceIndex(ExactIndex):
+    """In float32, since half precision would reorder the lists."""
+
+    device: str = field(metadata={UNSAVED: True})
+
+    def search(self, queries: Queries, k: int, where: Filter) -> Top:
+        """One copy comes back, at the end."""
+        return top_of_keys(self.best_keys(queries, k, where).cpu().numpy())
+
+    def best_keys(self, queries: Queries, k: int, where: Filter) -> Tensor:
+        (vectors, bias), matrices = self._tensors, queries.matrices
+        flat = self._sent(
+            queries.linear if matrices is None else flat_queries(queries.linear, matrices)
+        )
+        i, j = map(self._sent, triangle(0 if matrices is None else vectors.shape[1])[:2])
+        best = _keys(flat.new_full((len(flat), k), -np.inf), 0)
+        step = max(SCORES_AT_ONCE // max(flat.shape), 1)
+        for first in range(0, len(vectors), step):
+            items = vectors[first : first + step]
+            if matrices is not None:
+                items = torch.cat([items, items[:, i] * items[:, j]], 1)
+            scores = torch.addmm(bias[first : first + step], flat, items.T)
+            if where.allowed is not None:
+                scores.masked_fill_(self._sent(~where.allowed.mask(first, len(items))), -np.inf)
+            if (barred := where.barred) is not None:
+                inside = (barred.items >= first) & (barred.items < first + len(items))
+                cells = barred.owners[inside] * len(items) + barred.items[inside] - first
+                scores.view(-1).index_fill_(0, self._sent(cells), -np.inf)
+            best = torch.cat([best, _keys(scores, first)], 1).topk(k).values
+        return best
+
+    @cached_property
+    def _tensors(self) -> tuple[Tensor, Tensor]:
+        return self._sent(self.vectors), self._sent(self.bias)
+
+    def _sent(self, array: np.ndarray) -> Tensor:
+        return sent(torch.tensor(array), torch.device(self.device))
+
+
+def _keys(scores: Tensor, first: int) -> Tensor:
+    """The CPU's sort keys, so that ties break by the same rule."""
+    rows = torch.arange(first, first + scores.shape[1], device=scores.device)
+    keys: Tensor = ordered_bits((scores + 0).view(torch.int32)).long() << 32 | LAST_ROW - rows
+    return keys

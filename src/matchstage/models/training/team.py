@@ -1,0 +1,74 @@
+"""The processes that train one network, each on its own users. Alone, every call is free."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TypeVar
+
+import numpy as np
+import torch
+from torch import Tensor, distributed
+
+from matchstage.arrays import Ints
+
+N = TypeVar("N", int, float)
+Rows = TypeVar("Rows", bound=Tensor | None)
+
+
+@dataclass(frozen=True)
+class Team:
+    """Every member must make the same calls in the same order."""
+
+    size: int = 1
+    rank: int = 0
+
+    def each(self, number: N) -> list[N]:
+        if self.size == 1:
+            return [number]
+        numbers = torch.zeros(self.size, dtype=torch.float64)
+        numbers[self.rank] = number
+        distributed.all_reduce(numbers)
+        return [type(number)(one) for one in numbers.tolist()]
+
+    def total(self, number: N) -> N:
+        return sum(self.each(number))
+
+    def counts(self, items: Ints, count: int) -> Ints:
+        return self.summed([torch.from_numpy(np.bincount(items, minlength=count))])[0].numpy()
+
+    def summed(self, tensors: Sequence[Tensor]) -> Sequence[Tensor]:
+        if self.size == 1 or not tensors:
+            return tensors
+        distributed.all_reduce(flat := torch.cat([tensor.ravel() for tensor in tensors]))
+        parts = flat.split([tensor.numel() for tensor in tensors])  # type: ignore[no-untyped-call]
+        return [part.view(tensor.shape) for part, tensor in zip(parts, tensors, strict=True)]
+
+    def summed_rows(self, rows: Rows, values: Tensor) -> tuple[Rows, Tensor]:
+        """The rows of a table that anyone names, with their sums. Only those rows travel."""
+        if self.size == 1:
+            return rows, values
+        if rows is None:
+            return rows, self.summed([values.float()])[0]
+        sizes = self.each(len(rows))
+        distinct, places = torch.cat(self._gathered(rows, sizes)).unique(return_inverse=True)  # type: ignore[no-untyped-call]
+        sums = values.new_zeros(len(distinct), values.shape[1], dtype=torch.float32)
+        for at, part in zip(
+            places.split(sizes), self._gathered(values.float(), sizes), strict=True
+        ):
+            sums.index_add_(0, at, part)
+        return distinct, sums
+
+    def agree(self, weights: Sequence[Tensor]) -> None:
+        """Processors of different kinds round differently, so the first member's weights stand."""
+        for weight in weights if self.size > 1 else ():
+            distributed.broadcast(weight.detach(), 0)
+
+    def _gathered(self, own: Tensor, sizes: list[int]) -> list[Tensor]:
+        parts = [own.new_empty(size, *own.shape[1:]) for size in sizes]
+        parts[self.rank] = own.contiguous()
+        sending = [distributed.broadcast(p, rank, async_op=True) for rank, p in enumerate(parts)]
+        for one in sending:
+            one.wait()
+        return parts
+
+
+ALONE = Team()

@@ -1,0 +1,113 @@
+"""Checks on a real Ray cluster. test_cluster.py runs them where Ray cannot reach outside."""
+
+import json
+import subprocess
+import sys
+import time
+
+import numpy as np
+import psutil
+import pytest
+from polars.testing import assert_frame_equal
+
+import matchstage as ms
+from benchmarks.nodes import cluster, is_isolated
+from tests.test_shards import dense, in_files, lists_in
+
+assert is_isolated()
+
+
+def start(*arguments):
+    command = [sys.executable, "-m", "matchstage", *map(str, arguments)]
+    return subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True)
+
+
+def finish(process):
+    out, err = process.communicate()
+    assert process.returncode == 0, err
+    return out, err
+
+
+def wait_for(condition, process):
+    while not condition():
+        assert process.poll() is None, process.communicate()
+        time.sleep(0.01)
+
+
+def unroutable_packets():
+    """Anything sent beyond loopback here fails for want of a route, and is counted."""
+    with open("/proc/net/snmp") as file:  # noqa: PTH123
+        return dict(zip(*(next(file).split() for _ in range(2)), strict=True))["OutNoRoutes"]
+
+
+def test_a_local_cluster_trains_on_loopback_and_calls_nobody(shop, tmp_path):
+    log, before, listening = in_files(shop.orders, tmp_path / "log"), unroutable_packets(), set()
+    options = "--model", "recvae", "--cluster", "local", "--threads", 2
+    process = start("fit", log, "-o", tmp_path / "m", *options)
+    while process.poll() is None:
+        listening |= {c.laddr.ip for c in psutil.net_connections() if c.status == "LISTEN"}
+        time.sleep(0.2)
+    assert "Training on 2 workers" in finish(process)[1]
+    assert {address.removeprefix("::ffff:") for address in listening} == {"127.0.0.1"}
+    assert unroutable_packets() == before
+    figures = [model.record.validation for model in (ms.load(tmp_path / "m"), ms.RecVAE().fit(log))]
+    assert figures[0]["popular ndcg@100"] == pytest.approx(figures[1]["popular ndcg@100"])
+    assert figures[0]["ndcg@100"] == pytest.approx(figures[1]["ndcg@100"], rel=0.04)
+
+
+@pytest.fixture(scope="module")
+def nodes():
+    with cluster() as nodes:
+        yield nodes
+
+
+def test_compare_and_tune_are_spread(nodes, shop, tmp_path):
+    shop.orders.write_csv(log := tmp_path / "log.csv")
+    out, _ = finish(start("compare", log, "--models", "ease", "--json", "--cluster", nodes.address))
+    for name, result in ms.compare(log, ["ease"]).models.items():
+        found = json.loads(out)["models"][name]["metrics"]["ndcg@20"]["mean"]
+        assert found == pytest.approx(result.metrics["ndcg@20"].mean, rel=1e-3)
+    options = "--model", "ease", "--trials", 3, "--cluster", nodes.address
+    finish(start("tune", log, "-o", tmp_path / "m", *options))
+    alone = ms.tune(log, "ease", trials=3).record
+    assert ms.load(tmp_path / "m").record.settings == alone.settings
+
+
+def test_lists_and_counts_outlast_a_node(nodes, shop, tmp_path):
+    log, model = in_files(shop.orders, tmp_path / "log"), tmp_path / "m"
+    process = start(
+        "fit", log, "-o", model, "--model=cooccurrence", "--set=top=999", "--cluster", nodes.address
+    )
+    wait_for(lambda: any(tmp_path.glob(".*/*.pairs")), process)
+    nodes.kill_worker()
+    nodes.add_worker()
+    finish(process)
+    np.testing.assert_allclose(
+        dense(ms.load(model)), dense(ms.Cooccurrence(top=999).fit(log)), 1e-5
+    )
+
+    process = start(
+        "recommend", model, "--histories", log, "-o", tmp_path / "out", "--cluster", nodes.address
+    )
+    wait_for(lambda: any(tmp_path.glob(".*/written/*")), process)
+    nodes.kill_worker()
+    nodes.add_worker()
+    finish(process)
+    expected = ms.load(model).recommend_many(log).sort("user", "rank")
+    assert_frame_equal(lists_in(tmp_path / "out"), expected)
+
+
+def test_training_goes_on_from_its_checkpoint_without_a_lost_node(nodes, shop, tmp_path):
+    log, model = in_files(shop.orders, tmp_path / "log"), tmp_path / "m"
+    settings = "--set=cycles=4", "--set=patience=none", "--set=dimension=16"
+    process = start(
+        "fit", log, "-o", model, "--model=gru4rec", *settings, "--cluster", nodes.address
+    )
+    wait_for((tmp_path / "m.checkpoint").exists, process)
+    nodes.kill_worker()
+    _, notes = finish(process)
+    assert "Training on 2 workers" in notes
+    assert "goes on from cycle" in notes
+    figures = ms.load(model).record.validation
+    assert figures["ndcg@100"] > figures["popular ndcg@100"]
+    assert {path.name for path in tmp_path.iterdir()} == {"log", "m"}

@@ -1,0 +1,132 @@
+"""The cluster's tasks, run in this process: the results must be one machine's."""
+
+from collections import Counter
+from datetime import datetime, timedelta
+
+import numpy as np
+import polars as pl
+import pytest
+from polars.testing import assert_frame_equal
+from scipy import sparse
+
+import matchstage as ms
+from matchstage.cluster.training import _share
+from matchstage.data import interactions
+from tests.logs import histories_of, repeat_shop
+
+
+class InTurn:
+    """Every task runs twice, as after a node's death."""
+
+    def width(self, device="cpu"):
+        return 2
+
+    def map(self, work, parts, device="cpu"):
+        return [[work(part), work(part)][1] for part in parts]
+
+
+def in_files(table, folder, count=3):
+    """Each user's rows are spread over them."""
+    folder.mkdir()
+    for at, rows in enumerate(table.iter_slices(-(-len(table) // count))):
+        rows.write_parquet(folder / f"day{at}.parquet")
+    return folder
+
+
+def lists_in(folder):
+    return pl.read_parquet(folder).sort("user", "rank")
+
+
+def dense(model):
+    table = model.ranker.channels[0].index
+    return sparse.csr_array(
+        (table.values, table.targets, table.offsets), (len(table),) * 2
+    ).toarray()
+
+
+def trending():
+    orders = repeat_shop().sample(fraction=1, shuffle=True, seed=0)
+    return orders.with_columns(item=pl.format("{}-{}", "item", pl.col("time").dt.quarter()))
+
+
+LOGS = {
+    "timed baskets": trending,
+    "sets with repeats": lambda: trending().drop("time"),
+    "positions": lambda: trending().with_row_index("position").drop("time").reverse(),
+}
+
+
+@pytest.mark.parametrize("sampled", [2**23, 4_000])
+@pytest.mark.parametrize("make", LOGS.values(), ids=LOGS)
+def test_counts_and_lists_are_one_machines(make, sampled, tmp_path, monkeypatch):
+    monkeypatch.setattr(interactions, "SAMPLED_EVENTS", sampled)
+    log, settings = in_files(make(), tmp_path / "log"), ms.Cooccurrence(top=2_000)
+    alone, spread = settings.fit(log), ms.cluster.fit(InTurn(), settings, log, tmp_path / "c")
+    np.testing.assert_allclose(dense(spread), dense(alone), 1e-5)
+    assert spread.record == alone.record
+    assert spread.ranker.channels[0].encoder == alone.ranker.channels[0].encoder
+    np.testing.assert_equal(vars(spread.histories), vars(alone.histories))
+    assert spread.recommend().scores == pytest.approx(alone.recommend().scores)
+
+    alone.save(tmp_path / "m")
+    options = {"k": 7, "exclude": alone.recommend(k=3).items, "seen": "drop"}
+    for histories in (log, None):
+        ms.cluster.recommend(InTurn(), tmp_path / "m", histories, tmp_path / "out", **options)
+        expected = alone.recommend_many(histories, **options).sort("user", "rank")
+        assert_frame_equal(lists_in(tmp_path / "out"), expected)
+    assert {path.name for path in tmp_path.iterdir()} == {"log", "m", "out"}
+
+
+def test_a_table_is_cut_to_its_top_after_the_sums(tmp_path):
+    log, settings = in_files(trending(), tmp_path / "log"), ms.Cooccurrence(top=5)
+    spread = ms.cluster.fit(InTurn(), settings, log, tmp_path / "c", histories=False)
+    np.testing.assert_allclose(np.sort(dense(spread)), np.sort(dense(settings.fit(log))), 1e-5)
+    assert spread.users is None
+
+
+@pytest.mark.parametrize("odd_item", ["9.0", "POST"])
+def test_untidy_files_are_read_as_one_machine_reads_them(tmp_path, odd_item):
+    (log := tmp_path / "log").mkdir()
+    days = [datetime(2026, 1, 1) + timedelta(n) for n in range(30)]
+    first = {"User": [*range(29), None], "item": ["1.0"] * 30, "time": days, "rating": [5, 1] * 15}
+    second = {"rating": [4] * 3, "time": [*days[:2], None], "ITEM": [odd_item, "2.0", "2.0"]}
+    pl.DataFrame(first).write_parquet(log / "1.parquet")
+    pl.DataFrame(second | {"user": [" 2", "4.0", "77"]}).write_parquet(log / "2.parquet")
+    spread = ms.cluster.fit(InTurn(), ms.Cooccurrence(), log, tmp_path / "c")
+    stored = ms.Interactions(spread.users, spread.items, spread.histories, spread.record.choices)
+    assert histories_of(stored) == histories_of(ms.read(log))
+    assert stored.choices == ms.read(log).choices
+
+
+def test_a_team_has_each_user_once_and_no_held_out_one(tmp_path, monkeypatch, shop):
+    def train(cluster, model, whole, job, folder):
+        lessons = model.lessons(job, np.random.default_rng(0))
+        shares = [_share(model, whole, lessons, rank, 3) for rank in range(3)]
+        sets = ms.read(shop.orders).sets
+        held = rows_of([lessons.everything]) - rows_of([lessons.histories])
+        assert len(job.log.users) < len(sets) / 2
+        assert rows_of([share.everything for share in shares]) == rows_of([sets])
+        assert rows_of([share.histories for share in shares]) == rows_of([sets]) - held
+        raise StopIteration(held.total())
+
+    def rows_of(parts):
+        return Counter(tuple(part[row]) for part in parts for row in range(len(part)))
+
+    monkeypatch.setattr(interactions, "SAMPLED_EVENTS", 5_000)
+    monkeypatch.setattr("matchstage.cluster.training.train", train)
+    with pytest.raises(StopIteration, match=r"^\d\d$"):
+        ms.cluster.fit(InTurn(), ms.RecVAE(), shop.orders, tmp_path / "c")
+
+
+def test_only_an_earlier_output_is_replaced(tmp_path):
+    log = in_files(repeat_shop(30), tmp_path / "log")
+    ms.Popular().fit(log).save(tmp_path / "m")
+    for output in (log, tmp_path / "m", tmp_path):
+        with pytest.raises(ms.InputError, match="another name"):
+            ms.cluster.recommend(InTurn(), tmp_path / "m", log, output)
+    ms.cluster.recommend(InTurn(), tmp_path / "m", log, tmp_path / "out")
+    before = lists_in(tmp_path / "out")
+    (log / "day1.parquet").write_bytes(b"PAR1 and no more")
+    with pytest.raises(ms.InputError, match=r"day1\.parquet"):
+        ms.cluster.recommend(InTurn(), tmp_path / "m", log, tmp_path / "out")
+    assert_frame_equal(lists_in(tmp_path / "out"), before)

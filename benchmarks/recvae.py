@@ -16,6 +16,7 @@ from benchmarks.generated import generate_log
 from benchmarks.measure import matchstage, report, run_parts, seconds
 from benchmarks.plain import PlainRecVAE
 from matchstage.machine import thread_count
+from matchstage.models.base import Job
 from matchstage.models.training.hardware import Hardware
 from matchstage.models.training.loop import Run
 
@@ -53,7 +54,7 @@ def fast_cycle(log, precision):
     settings = ms.RecVAE(preset="paper", precision=precision)
     hardware = Hardware.choose("cpu", precision)
     trainer = settings.trainer(log.sets, len(log.items), hardware, np.random.default_rng(0))
-    cycle = partial(Run(settings, trainer).cycle, "Cycle", log.sets)
+    cycle = partial(Run(settings, trainer, Job(log, True), trainer.rng).cycle, "Cycle", log.sets)
     cycle()
     return seconds(cycle, runs=3)
 

@@ -15,6 +15,8 @@ from benchmarks.nodes import cluster, is_isolated
 from tests.test_shards import dense, in_files, lists_in
 
 assert is_isolated()
+# Ray leaves files and processes for the collector.
+pytestmark = pytest.mark.filterwarnings("ignore")
 
 
 def start(*arguments):
@@ -23,14 +25,16 @@ def start(*arguments):
 
 
 def finish(process):
-    out, err = process.communicate()
+    out, err = process.communicate(timeout=150)
     assert process.returncode == 0, err
     return out, err
 
 
 def wait_for(condition, process):
+    deadline = time.monotonic() + 150
     while not condition():
         assert process.poll() is None, process.communicate()
+        assert time.monotonic() < deadline
         time.sleep(0.01)
 
 

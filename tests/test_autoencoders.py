@@ -13,6 +13,7 @@ from matchstage.models.autoencoders.tables import spectral_tables
 from matchstage.models.training.hardware import Hardware
 from matchstage.models.training.optimizers import RowAdagrad
 from matchstage.models.training.softmax import Candidates, Sampler
+from matchstage.models.training.team import ALONE
 
 ITEMS, USERS = 90, 40
 SMALL = {"hidden": 24, "latent": 8}
@@ -203,7 +204,7 @@ def test_the_spectral_start_puts_items_of_one_crowd_together():
     torch.manual_seed(0)
     rng = np.random.default_rng(0)
     crowds = Histories.of([rng.choice(20, 12, replace=False) + 20 * (u % 4) for u in range(400)])
-    vectors = functional.normalize(spectral_tables(crowds.sets(), 81, 3, 3).outputs)
+    vectors = functional.normalize(spectral_tables(crowds.sets(), 81, 3, 3, ALONE).outputs)
     assert vectors.isfinite().all()
     same = np.arange(80)[:, None] // 20 == np.arange(80) // 20
     cosines = (vectors @ vectors.T)[:80, :80].numpy()

@@ -79,7 +79,7 @@ def test_a_saved_file_reads_like_the_clean_one(write, content):
         ("user,item\n,a\n", r"No row .* \(1 no user\)"),
         ("user,item,rating\n1,a,5\n1,b,good\n", "line 3: 'good'"),
         ("user,item,rating\n1,a,5\n1,b,inf\n", "line 3: 'inf'"),
-        ("user,item,quantity\n1,a,5\n1,b,1-\n", "line 3: '1-'"),
+        ("user,item,quantity\n1,a,5\n1,b,1-2\n", "line 3: '1-2'"),
         ("user,item,time\n1,a,2024-01-03\n1,b,soon\n", "line 3: 'soon'"),
         ("user,item,time\n1,a,2024-01-03\n1,b,2024-02-30\n", "line 3: '2024-02-30'"),
         ("user,item,time\n1,a,03/01/2024\n", "line 2.*--time-format day-first"),

@@ -74,7 +74,7 @@ def test_training_goes_on_from_the_saved_weights(model, monkeypatch):
     assert carried.record.untrained == len(NEW)
     monkeypatch.setattr(updating, "TRAINING_SHARE", 0)
     trained = ms.update(before, NEW)
-    monkeypatch.setattr("matchstage.models.training.loop.UPDATE_PACE", 0)
+    monkeypatch.setattr(type(model), "update_pace", 0)
     a, b, c = (m.recommend(user="u1").scores for m in (carried, ms.update(before, NEW), trained))
     assert b == pytest.approx(a, abs=1e-3)
     assert c != pytest.approx(a, abs=1e-3)

@@ -24,6 +24,7 @@ from matchstage.cli.options import (
     Seed,
     Threads,
     check_output,
+    joined,
     limited_to,
     reads_logs,
     time_left,
@@ -99,7 +100,7 @@ def fit(
         if cluster and _spreads(chosen, budget):
             import matchstage as ms
 
-            with ms.cluster.connect(cluster) as workers:
+            with joined(cluster) as workers:
                 options |= asdict(reading) | {"histories": not no_histories, "catalog": catalog}
                 fitted = ms.cluster.fit(workers, chosen, log, validation=parts, **options)
         else:

@@ -4,9 +4,10 @@ import functools
 import inspect
 import logging
 import os
+import sys
 import time
-from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, redirect_stdout
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
@@ -156,12 +157,16 @@ def limited_to(threads: int | None) -> AbstractContextManager[None]:
     return machine.threads(threads)
 
 
-def joined(address: str | None) -> AbstractContextManager[Any]:
+@contextmanager
+def joined(address: str | None) -> Iterator[Any]:
     if address is None:
-        return nullcontext()
+        yield None
+        return
     from matchstage.cluster.connection import connect
 
-    return connect(address)
+    # Ray prints of lost nodes where our results go.
+    with redirect_stdout(sys.stderr), connect(address) as cluster:
+        yield cluster
 
 
 def placed(model: "Recommender", device: str) -> "Recommender":

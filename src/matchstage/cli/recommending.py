@@ -18,6 +18,7 @@ from matchstage.cli.options import (
     Seen,
     Threads,
     check_output,
+    joined,
     limited_to,
     placed,
     reads_logs,
@@ -77,7 +78,7 @@ def recommend(
         if cluster and output:
             import matchstage as ms
 
-            with ms.cluster.connect(cluster) as workers:
+            with joined(cluster) as workers:
                 filters |= asdict(reading)
                 ms.cluster.recommend(workers, model, histories, output, k, device=device, **filters)
             return

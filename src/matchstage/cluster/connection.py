@@ -19,7 +19,11 @@ from matchstage.storage.atomic import check_writable
 
 T = TypeVar("T")
 R = TypeVar("R")
-RETRIES = 5
+ON_WORKERS = {
+    "POLARS_MAX_THREADS": "1",
+    # After a node's death, Ray Train first waits this long for a team of the earlier size.
+    "RAY_TRAIN_WORKER_GROUP_START_TIMEOUT_S": "10",
+}
 
 notes = logging.getLogger(__name__)
 
@@ -34,6 +38,8 @@ def loopback_settings() -> dict[str, str]:
         "RAY_AUTH_TOKEN": secrets.token_hex(32),
         "GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo",
         "NCCL_SOCKET_IFNAME": "lo",
+        # By default any other busy process would all but stop the workers.
+        "RAY_worker_niceness": "0",
     }
 
 
@@ -73,7 +79,7 @@ class Cluster:
 
         self.nodes(device)
         numbers = ray.data.range(len(parts), override_num_blocks=len(parts))
-        tasks = numbers.map(task, num_gpus=int(device != "cpu") or None, max_retries=RETRIES)
+        tasks = numbers.map(task, num_gpus=int(device != "cpu") or None)
         results = {}
         for row in tasks.iter_rows():
             results[row["id"]] = result = pickle.loads(row["result"])
@@ -119,7 +125,7 @@ def connect(address: str) -> Iterator[Cluster]:
                     address,
                     logging_level=logging.ERROR,
                     log_to_driver=False,
-                    runtime_env={"env_vars": {"POLARS_MAX_THREADS": "1"}},
+                    runtime_env={"env_vars": ON_WORKERS},
                     **options,
                 )
         except (ConnectionError, ValueError, RuntimeError, ray.exceptions.RayError) as error:

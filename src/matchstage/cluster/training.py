@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 
 from matchstage import machine
-from matchstage.cluster.connection import RETRIES, Cluster
+from matchstage.cluster.connection import Cluster
 from matchstage.cluster.numbering import Whole
 from matchstage.data.histories import Histories
 from matchstage.errors import InputError
@@ -20,6 +20,7 @@ from matchstage.models.training.settings import Lessons, Neural
 from matchstage.recommender.file import channel_of
 from matchstage.storage import archive, parts
 
+RETRIES = 5
 LEAST_ROWS = 8
 """Of the sample, for each worker."""
 

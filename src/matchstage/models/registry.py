@@ -2,7 +2,7 @@
 
 from matchstage.errors import InputError
 from matchstage.models.auto.settings import Auto
-from matchstage.models.autoencoders.settings import MultDAE, MultVAE, RecVAE
+from matchstage.models.autoencoders.settings import MultDAE, MultVAE, RaCT, RecVAE, RecVAERaCT
 from matchstage.models.base import Model
 from matchstage.models.popular import Popular
 from matchstage.models.sessions.settings import GRU4Rec, GRU4RecFC, GRU4RecMatrix
@@ -11,8 +11,8 @@ from matchstage.models.tables.settings import EASE, Cooccurrence, Repeat
 MODELS: dict[str, type[Model]] = {
     model.name: model
     for model in (
-        Auto, Popular, Repeat, Cooccurrence, EASE, MultDAE, MultVAE, RecVAE, GRU4Rec, GRU4RecFC,
-        GRU4RecMatrix,
+        Auto, Popular, Repeat, Cooccurrence, EASE, MultDAE, MultVAE, RecVAE, RaCT, RecVAERaCT,
+        GRU4Rec, GRU4RecFC, GRU4RecMatrix,
     )
 }  # fmt: skip
 

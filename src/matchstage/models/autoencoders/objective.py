@@ -1,5 +1,6 @@
 """One batch's loss, without the dense input and with no gradient for a frozen half."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -25,6 +26,8 @@ class Phase(NamedTuple):
     encoder: bool
     decoder: bool
     dropout: float
+    judged: bool = False
+    """RaCT's critic learns from it, and weighs its users."""
 
 
 class Batch(NamedTuple):
@@ -75,7 +78,9 @@ class Objective:
         )
         self._softmax, self._scratch = Softmax(hardware), Scratch(hardware.device)
 
-    def gradients(self, batch: Batch, phase: Phase) -> Gradients:
+    def gradients(
+        self, batch: Batch, phase: Phase, judge: Callable[[Batch, Softmax], Tensor] | None = None
+    ) -> Gradients:
         tensor, network = self.hardware.tensor, self.network
         if phase.encoder or phase.dropout or batch.old is None:
             inputs = encoder_input(batch.sets, batch.kept, phase.dropout)
@@ -108,9 +113,13 @@ class Objective:
         loss = self._softmax.loss(
             queries, vectors, bias[:, 0], self._targets(batch, phase), log_chances
         )
+        if judge is not None:
+            self._softmax.reweigh(judge(batch, self._softmax))
+            if not phase.encoder:
+                return Gradients(loss, [], None, [], None)
         # Autograd takes over from the softmax through a term with the same gradient.
         terms = [(queries * self._softmax.query_gradient()).sum()] if queries.requires_grad else []
-        if phase.encoder and log_variance is not None:
+        if phase.encoder and log_variance is not None and judge is None:
             kl = self._kl(batch, mean, log_variance, code) @ tensor(batch.betas * batch.weights)
             loss, terms = loss + kl.detach(), [*terms, kl]
 

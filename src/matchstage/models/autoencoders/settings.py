@@ -1,4 +1,4 @@
-"""RecVAE (Shenbin et al., 2020), and Mult-VAE and Mult-DAE (Liang et al., 2018)."""
+"""RecVAE (Shenbin et al., 2020), Mult-VAE and Mult-DAE (Liang et al., 2018), and RaCT."""
 
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal
 
@@ -170,3 +170,33 @@ class RecVAE(Variational):
     """In an alternating cycle, for the decoder's one."""
     clean_decoder: bool = True
     """In an alternating cycle, the decoder trains with no dropout."""
+
+
+class Criticised(Variational):
+    """RaCT (Lobel et al., 2020): once the actor has trained as usual, it climbs a critic."""
+
+    dropout: Annotated[float, Field(gt=0, lt=1)] = 0.5
+    critic_steps: PositiveInt = 200
+    """The critic learns alone for this many."""
+    judged_cycles: PositiveInt = 50
+    """The most cycles in which the critic and the actor then take turns."""
+
+    @property
+    def stages(self) -> list[int]:
+        return [self.cycles, self.judged_cycles]
+
+
+class RaCT(Criticised, MultVAE):
+    """Mult-VAE, trained further against a critic that predicts NDCG."""
+
+    name: ClassVar[str] = "ract"
+    paper: ClassVar[dict[str, Any]] = MultVAE.paper
+
+
+class RecVAERaCT(Criticised, RecVAE):
+    """RecVAE, trained further against RaCT's critic."""
+
+    name: ClassVar[str] = "recvae-ract"
+    paper: ClassVar[dict[str, Any]] = RecVAE.paper
+    needs: ClassVar[dict[str, tuple[str, Any]]] = RecVAE.needs
+    space: ClassVar[Space] = RecVAE.space

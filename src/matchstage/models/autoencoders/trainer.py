@@ -12,9 +12,10 @@ from matchstage.data.histories import Histories
 from matchstage.encoders.bag import BagEncoder
 from matchstage.index.exact import ExactIndex
 from matchstage.machine import require_memory
+from matchstage.models.autoencoders.critic import Critic
 from matchstage.models.autoencoders.network import Network
 from matchstage.models.autoencoders.objective import Batch, Objective, Phase, encoder_input
-from matchstage.models.autoencoders.settings import Autoencoder, RecVAE, Variational
+from matchstage.models.autoencoders.settings import Autoencoder, Criticised, RecVAE, Variational
 from matchstage.models.autoencoders.tables import Tables, random_tables, spectral_tables
 from matchstage.models.training.export import array, exported, live, load
 from matchstage.models.training.hardware import Hardware
@@ -72,18 +73,23 @@ class AutoencoderTrainer:
             else RowAdagrad(table, rate)
             for table, rate in zip(self.tables, rates, strict=True)
         ]
+        self.critic: Critic | None = None
+        if isinstance(settings, Criticised):
+            # The actor then starts as it would alone.
+            with torch.random.fork_rng([]):
+                self.critic = Critic(hardware)
         self._cycles = 0.0
         self._sets: Histories | None = None
         self._old: Tensor | None = None
 
-    def cycle(self, histories: Histories) -> Sequence[Step]:
+    def cycle(self, histories: Histories, stage: int = 0) -> Sequence[Step]:
         if histories is not self._sets:
             self._take_up(histories)
         batches, team = -(-len(histories) // self._batch_size), self.hardware.team
         if self._sampled:
             batches = max(batches, team.size * len(histories.items) // EVENTS_A_SAMPLED_STEP)
         batches = min(max(team.each(batches)), *team.each(len(histories)))
-        phases = self._phases()
+        phases = self._judged_phases(batches) if stage else self._phases()
         steps: list[Step] = []
         for phase in phases:
             for at, users in enumerate(
@@ -100,7 +106,7 @@ class AutoencoderTrainer:
         return [*self.network.parameters(), *self.tables]
 
     def optimizers(self) -> list[Optimizer]:
-        return [self._encoder, self._decoder, *self._table_optimizers]
+        return [self._encoder, self._decoder, *self._table_optimizers, *filter(None, [self.critic])]
 
     def resume(self, histories: Histories, cycles: int) -> None:
         self._take_up(histories)
@@ -151,7 +157,9 @@ class AutoencoderTrainer:
         if self._recvae and self._recvae.composite_prior and (prior_due or self._old is None):
             self.update_prior(sets)
         batch = self.batch(sets, users, phase, progress)
-        gradients = self.objective.gradients(batch, phase)
+        gradients = self.objective.gradients(
+            batch, phase, self.critic.judge if self.critic and phase.judged else None
+        )
         (inputs, outputs, bias), team = self._table_optimizers, self.hardware.team
         if gradients.inputs is not None:
             self._encoder.step(team.summed(gradients.encoder), pace)
@@ -182,6 +190,14 @@ class AutoencoderTrainer:
         return [Phase(encoder=True, decoder=False, dropout=dropout)] * recvae.encoder_passes + [
             last
         ]
+
+    def _judged_phases(self, batches: int) -> list[Phase]:
+        """A new critic first learns alone."""
+        assert isinstance(self.settings, Criticised)
+        assert self.critic
+        alone = -(-self.settings.critic_steps // batches) * self.critic.is_new
+        phases = [Phase(moves, moves, self.settings.dropout, True) for moves in (False, True)]
+        return [*[phases[0]] * alone, phases[1]]
 
     def _betas(self, lengths: Ints, progress: float) -> Floats:
         settings = self.settings

@@ -64,7 +64,7 @@ class SessionTrainer:
         self._loss = Loss(settings, self._together, hardware)
         self._sessions: Histories | None = None
 
-    def cycle(self, histories: Histories) -> Sequence[Step]:
+    def cycle(self, histories: Histories, stage: int = 0) -> Sequence[Step]:
         if histories is not self._sessions:
             self._take_up(histories)
         pieces = batches.cut(histories, self.settings.window, self.rng)

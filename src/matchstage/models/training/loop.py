@@ -46,7 +46,7 @@ notes = logging.getLogger(__name__)
 class Trainer(Protocol):
     hardware: Hardware
 
-    def cycle(self, histories: Histories) -> Sequence[Step]:
+    def cycle(self, histories: Histories, stage: int = 0) -> Sequence[Step]:
         """The steps of one cycle over these histories, to be taken in order."""
         ...
 
@@ -97,6 +97,9 @@ class Place:
     bar: float = -1.0
     """The figure that would be a real gain."""
     stale: int = 0
+    stage: int = 0
+    stage_start: int = 0
+    best_stage: int = 0
     finishing: int | None = None
     """How many cycles the finish takes, once the cycles before it are over."""
     finished: int = 0
@@ -208,7 +211,7 @@ class Run:
     def cycle(
         self, label: str, histories: Histories, first_pace: float = 1, last_pace: float = 1
     ) -> None:
-        started, steps = time.monotonic(), self.trainer.cycle(histories)
+        started, steps = time.monotonic(), self.trainer.cycle(histories, self.place.stage)
         paces = np.linspace(first_pace, last_pace, len(steps), endpoint=False).tolist()
         taken, allowed = [], self.deadline.left
         for step, pace in zip(self._progress.track(label, steps), paces, strict=True):
@@ -248,16 +251,18 @@ class Run:
         """
         weights, place = [weight.detach() for weight in self.trainer.weights()], self.place
         self._best = self._best or [torch.empty_like(weight) for weight in weights]
-        while not place.cycle or (
-            place.cycle < self.settings.cycles
-            and place.stale != self.settings.patience
-            and self.deadline.left
-        ):
+        while not place.cycle or self.deadline.left:
+            stages, used = self.settings.stages, place.cycle - place.stage_start
+            if used == stages[place.stage] or place.stale == self.settings.patience:
+                if place.stage + 1 == len(stages):
+                    break
+                torch._foreach_copy_(weights, self._best)
+                place.stage, place.stage_start, place.stale = place.stage + 1, place.cycle, 0
             place.cycle += 1
             self.cycle(label := f"Cycle {place.cycle}", histories)
             figure = validation.ndcg(self.trainer.channel(export=False))
             if figure > place.best:
-                place.best, place.best_cycle = figure, place.cycle
+                place.best, place.best_cycle, place.best_stage = figure, place.cycle, place.stage
                 torch._foreach_copy_(self._best, weights)
             if figure >= place.best * REAL_LOSS:
                 place.near_best = place.cycle
@@ -271,6 +276,9 @@ class Run:
             if self.job.watch:
                 self.job.watch(place.cycle, figure)
         torch._foreach_copy_(weights, self._best)
+        if place.stage != place.best_stage:
+            self.job.note(f"The cycles after {place.stage_start} gained nothing, and are undone.")
+            place.stage, place.near_best = place.best_stage, min(place.near_best, place.stage_start)
         self._best, best, best_cycle, cycle = [], place.best, place.best_cycle, place.cycle
 
         popular = validation.ndcg(validation.fallback)

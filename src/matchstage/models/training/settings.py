@@ -62,6 +62,11 @@ class Neural(Model):
     precision: Literal["auto", "bf16", "fp32"] = "auto"
     """Of matrix products. auto is bf16 where the processor has it. Weights are always fp32."""
 
+    @property
+    def stages(self) -> list[int]:
+        """The most cycles of each way to train. Each goes on from the best cycle before it."""
+        return [self.cycles]
+
     def learn(self, job: Job) -> Fitted:
         require_torch(f"Fitting {self.name}")
         from matchstage.models.training.loop import train

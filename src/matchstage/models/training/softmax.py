@@ -100,7 +100,25 @@ class Softmax:
         shares = targets.weights / np.maximum(totals, 1e-30)[targets.queries]
         flat.index_copy_(0, cells, (chances - tensor(shares)).to(dtype))
         self._queries, self._errors, self._totals = queries, logits, tensor(totals[:, None])
-        return -(tensor(targets.weights) @ chances.clamp_min(1e-38).log())
+        self._targets, self._cells, self._chances = targets, cells, chances
+        self._terms = -tensor(targets.weights) * chances.clamp_min(1e-38).log()
+        return self._terms.sum()
+
+    def query_losses(self) -> Tensor:
+        queries = self._hardware.tensor(self._targets.queries)
+        return self._terms.new_zeros(len(self._errors)).index_add_(0, queries, self._terms)
+
+    def top_hits(self, barred: Tensor, k: int) -> Tensor:
+        """Which of each query's top k are targets, leaving out those `barred`: (batch, k)."""
+        scores = self._scratch("ranked", *self._errors.shape).copy_(self._errors)
+        flat = scores.view(-1).index_copy_(0, self._cells, self._chances.masked_fill(barred, -1))
+        top = scores.topk(min(k, scores.shape[1])).indices
+        flat.zero_().index_copy_(0, self._cells, (~barred).float())
+        return scores.gather(1, top)
+
+    def reweigh(self, factors: Tensor) -> None:
+        """Each query's part in the gradients."""
+        self._totals = self._totals * factors[:, None]
 
     @torch.no_grad()
     def query_gradient(self) -> Tensor:

@@ -1,0 +1,170 @@
+"""The RecVAE paper's comparison and its ablation.
+
+python -m benchmarks.recvae_paper DATA RESULTS [--sets ml-20m netflix msd]
+
+Each run's figures are kept in the folder RESULTS, and runs that are there are skipped. So it can be
+stopped, resumed, or shared out with --sets, --models and --seeds.
+"""
+
+import argparse
+import time
+from functools import cache, partial
+from itertools import product
+from pathlib import Path
+
+import numpy as np
+from scipy import sparse, stats
+
+import matchstage as ms
+from benchmarks import originals
+from matchstage.data.histories import Histories
+from matchstage.evaluation import intervals, metrics
+from matchstage.evaluation.cases import held_out_cases
+
+FIGURES = ("recall@20", "recall@50", "ndcg@100")
+NETWORKS = {
+    "multdae": ms.MultDAE,
+    "multvae": ms.MultVAE,
+    "ract": ms.RaCT,
+    "recvae": ms.RecVAE,
+    "recvae-ract": ms.RecVAERaCT,
+}
+COMPARED = ["popular", "wmf", "ease", *NETWORKS]
+# One pass then trains both halves, so it takes three times the cycles to give the encoder as many.
+JOINT = {"alternating": False, "cycles": 150, "beta_cycles": 126.0}
+PLAIN = JOINT | {"composite_prior": False, "beta_rescaling": False}
+ABLATED = {
+    "no rescaling": {"beta_rescaling": False},
+    "no alternating": JOINT,
+    "neither": JOINT | {"beta_rescaling": False},
+    "the encoder alone": PLAIN,
+    "none of the five": PLAIN | {"dense_encoder": False},
+    "no composite prior": {"composite_prior": False},
+    "two-part prior": {"prior_weights": (0.25, 0.75, 0)},
+    "no new encoder": {"dense_encoder": False},
+    "noisy decoder": {"clean_decoder": False},
+}
+PAIRS = [("recvae", "multvae"), ("recvae", "ease"), ("ract", "multvae"), ("recvae-ract", "recvae")]
+RIDGES = (30, 100, 300, 1_000, 3_000)
+ALS = list(product((64, 256), (2, 10), (10, 100)))
+"""Factors, confidence and regularisation."""
+
+
+@cache
+def parts_of(data, name):
+    if name in originals.SETS:
+        read, count = originals.SETS[name]
+        parts = originals.held_out(read(data / name), count)
+    else:
+        parts = (data / name / f"{part}.csv.gz" for part in originals.Parts._fields)
+    return originals.Parts(*map(ms.read, parts))
+
+
+def hits_of_ours(model, cases):
+    return metrics.listed(model.ranker, cases, 100, drop_seen=True)[1]
+
+
+def hits_of_als(model, cases):
+    items = len(model.item_factors)
+    shown = as_matrix(cases.histories(np.arange(len(cases)), items).sets(), items)
+    rows, _ = model.recommend(np.arange(len(cases)), shown, N=100, recalculate_user=True)
+    return metrics.hits_of(rows, cases.targets)
+
+
+def as_matrix(sets: Histories, items):
+    ones = np.ones(len(sets.items), np.float32)
+    return sparse.csr_matrix((ones, sets.items, sets.offsets), (len(sets), items))
+
+
+def als(train, seed, factors, alpha, regularization):
+    from implicit.cpu.als import AlternatingLeastSquares
+    from threadpoolctl import threadpool_limits
+
+    with threadpool_limits(1, "blas"):
+        model = AlternatingLeastSquares(factors, regularization, alpha, random_state=seed)
+        model.fit(as_matrix(train.sets, len(train.items)), show_progress=False)
+    return model
+
+
+def run(parts, name, label, seed, preset):
+    """Each test user's figures, with every choice made on the validation users."""
+    train = parts.train
+    valid, test = (held_out_cases(train.items, *parts[at : at + 2], True) for at in (1, 3))
+
+    def figures(hits, cases):
+        found = metrics.at_cutoffs(hits(cases), cases.targets.lengths, [20, 50, 100])
+        return np.column_stack([found[figure] for figure in FIGURES])
+
+    if label == "wmf":
+        tried = (partial(hits_of_als, als(train, seed, *settings)) for settings in ALS)
+    else:
+        models = [ms.Popular()]
+        if label == "ease":
+            models = [ms.EASE(preset=preset, ridge=ridge) for ridge in RIDGES]
+        elif label != "popular":
+            kind, changes = NETWORKS.get(label, ms.RecVAE), ABLATED.get(label, {})
+            gamma = {"gamma": 0.0035} if name == "netflix" and issubclass(kind, ms.RecVAE) else {}
+            models = [kind(preset=preset, **changes, **gamma)]
+        options = {"validation": parts[1:3], "seed": seed, "index": "exact"}
+        tried = (partial(hits_of_ours, model.fit(train, **options)) for model in models)
+    return figures(max(tried, key=lambda hits: figures(hits, valid)[:, -1].mean()), test)
+
+
+def fit(given):
+    for name, seed, label in product(given.sets, given.seeds, given.models):
+        # A published preset would take hours a model there, so gowalla compares the defaults, once.
+        preset = "default" if name == "gowalla" else "paper"
+        needless = seed and (label in ("popular", "ease") or name == "gowalla")
+        path = given.results / f"{name}.{label}.{seed}.npy"
+        if path.exists() or needless or (label in ABLATED and name == "gowalla"):
+            continue
+        started = time.perf_counter()
+        np.save(path, found := run(parts_of(given.data, name), name, label, seed, preset))
+        print(
+            f"{path.stem}: {found.mean(0).round(4)}, {time.perf_counter() - started:.0f} s",
+            flush=True,
+        )
+
+
+def report(given):
+    def runs(name, label):
+        return np.array([np.load(p) for p in sorted(given.results.glob(f"{name}.{label}.*.npy"))])
+
+    def gap(ours, theirs):
+        """In NDCG, with an interval that counts both the users and the seeds."""
+        if not (len(ours) and len(theirs)):
+            return "not run"
+        gaps = (ours.mean(0) - theirs.mean(0))[:, -1:]
+        (found,) = intervals.means(gaps, np.arange(len(gaps)))
+        repeated = [one[..., -1].mean(1) for one in (ours, theirs) if len(one) > 1]
+        spread = sum(seeds.var(ddof=1) / len(seeds) for seeds in repeated) ** 0.5
+        of_seeds = spread and spread * stats.t.ppf(0.975, sum(len(one) - 1 for one in repeated))
+        return f"{found.mean:+.4f} ± {np.hypot((found.high - found.low) / 2, of_seeds):.4f}"
+
+    for name in given.sets:
+        print(f"\n| {name} | seeds | {' | '.join(FIGURES)} | against recvae |\n|{'---|' * 6}")
+        for label in (label for label in [*COMPARED, *ABLATED] if len(runs(name, label))):
+            found = runs(name, label)
+            means = " | ".join(f"{mean:.3f}" for mean in found.mean((0, 1)))
+            against = "" if label == "recvae" else gap(found, runs(name, "recvae"))
+            print(f"| {label} | {len(found)} | {means} | {against} |")
+        for ours, theirs in PAIRS:
+            print(f"{ours} - {theirs}: {gap(runs(name, ours), runs(name, theirs))}")
+
+
+def main(arguments=None):
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data", type=Path)
+    parser.add_argument("results", type=Path)
+    parser.add_argument("--sets", nargs="+", default=["ml-1m", "gowalla"])
+    everything = [*COMPARED, *ABLATED]
+    parser.add_argument("--models", nargs="*", default=everything, choices=everything)
+    parser.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2])
+    given = parser.parse_args(arguments)
+    given.results.mkdir(parents=True, exist_ok=True)
+    fit(given)
+    report(given)
+
+
+if __name__ == "__main__":
+    main()

@@ -8,13 +8,13 @@ import statistics
 from functools import partial
 
 import numpy as np
-from scipy import sparse
 from threadpoolctl import threadpool_limits
 
 import matchstage as ms
 from benchmarks.generated import generate_log
 from benchmarks.measure import matchstage, report, run_parts, seconds
 from benchmarks.plain import PlainRecVAE
+from benchmarks.recvae_paper import as_matrix
 from matchstage.machine import thread_count
 from matchstage.models.base import Job
 from matchstage.models.training.hardware import Hardware
@@ -23,13 +23,12 @@ from matchstage.models.training.loop import Run
 SEEDS = (0, 1, 2)
 
 
-def as_matrix(log):
-    sets, shape = log.sets, (len(log.users), len(log.items))
-    return sparse.csr_array((np.ones(len(sets.items), np.float32), sets.items, sets.offsets), shape)
-
-
 def plain_cycles(log, cycles):
-    model, matrix, rng = PlainRecVAE(len(log.items)), as_matrix(log), np.random.default_rng(0)
+    model, matrix, rng = (
+        PlainRecVAE(items := len(log.items)),
+        as_matrix(log.sets, items),
+        np.random.default_rng(0),
+    )
     model.cycle(matrix[:500], rng)
     return seconds(lambda: [model.cycle(matrix, rng) for _ in range(cycles)])
 
@@ -134,7 +133,7 @@ def batch(data, scratch):
 
     log = ms.read(data / "gowalla" / "train.csv.gz")
     ms.RecVAE().fit(log).save(scratch / "m")
-    model, matrix = ms.load(scratch / "m"), sparse.csr_matrix(as_matrix(log))
+    model, matrix = ms.load(scratch / "m"), as_matrix(log.sets, len(log.items))
     with threadpool_limits(1, "blas"):
         peer = AlternatingLeastSquares(
             model.record.settings["latent"], iterations=2, random_state=0

@@ -15,6 +15,7 @@ from pathlib import Path
 import numpy as np
 
 import matchstage as ms
+from benchmarks import originals
 from benchmarks.measure import matchstage, report, seconds
 from matchstage.evaluation import intervals, metrics
 from matchstage.evaluation.cases import held_out_cases, session_cases
@@ -35,62 +36,74 @@ def parts(data, name):
     if name == "ml-1m":
         split = ms.splits.by_last_item(ms.read(data / name / "sequences.csv.gz"))
         return split.train, held_out_cases(split.train.items, split.histories, split.targets, True)
+    if name == "rsc15":
+        train, test = originals.rsc15(data / name)
+        return train, session_cases(train.items, test)
     train = ms.read(data / name / "train.csv.gz")
     return train, session_cases(train.items, ms.read(data / name / "test.csv.gz"))
 
 
 def fit(given):
     for name in given.sets:
-        train, cases = parts(given.data, name)
-        for label in given.models:
-            if (path := given.results / f"{name}.{label}.npz").exists():
-                continue
-            started = time.perf_counter()
-            model = MODELS[label]().fit(train)
-            took = time.perf_counter() - started
-            _, hits = metrics.listed(model.ranker, cases, K, model.drops(None))
-            figures = metrics.per_case(hits, cases.targets.lengths, K)
-            repeats = cases.events.spans(cases.starts, cases.lengths).holds(cases.targets)
-            index = model.ranker.channels[0].index
-            size = (index.vectors.nbytes + index.bias.nbytes * index.bias.any()) / len(index)
-            np.savez(path, **figures, users=cases.users, repeats=repeats, size=size)
-            means = " / ".join(f"{100 * figures[key].mean():.2f}" for key in ("recall", "mrr"))
-            print(
-                f"{name} {label}: {means}, fitted in {took:.0f} s, {model.record.validation}",
-                flush=True,
-            )
+        fit_each(given, name, {label: MODELS[label] for label in given.models})
+
+
+def fit_each(given, name, models):
+    train, cases = parts(given.data, name)
+    for label, settings in models.items():
+        if (path := given.results / f"{name}.{label}.npz").exists():
+            continue
+        started = time.perf_counter()
+        model = settings().fit(train)
+        took = time.perf_counter() - started
+        _, hits = metrics.listed(model.ranker, cases, K, model.drops(None))
+        figures = metrics.per_case(hits, cases.targets.lengths, K)
+        repeats = cases.events.spans(cases.starts, cases.lengths).holds(cases.targets)
+        index = model.ranker.channels[0].index
+        size = (index.vectors.nbytes + index.bias.nbytes * index.bias.any()) / len(index)
+        np.savez(path, **figures, users=cases.users, repeats=repeats, size=size)
+        means = " / ".join(f"{100 * figures[key].mean():.2f}" for key in ("recall", "mrr"))
+        print(
+            f"{name} {label}: {means}, fitted in {took:.0f} s, {model.record.validation}",
+            flush=True,
+        )
+
+
+def runs_in(results):
+    return {tuple(path.stem.split(".")): dict(np.load(path)) for path in results.glob("*.npz")}
+
+
+def table(runs, sets, title, rows, cell):
+    print(f"\n{title}\n\n| | {' | '.join(sets)} |\n|---|{'---|' * len(sets)}")
+    for row in rows:
+        needed = [[(name, label) for label in row.split(" - ")] for name in sets]
+        cells = [
+            cell(*map(runs.get, keys)) if set(keys) <= set(runs) else "not run" for keys in needed
+        ]
+        print(f"| {row} | {' | '.join(cells)} |")
+
+
+def both(run):
+    return 100 * np.column_stack([run["recall"], run["mrr"]])
+
+
+def mean(run, cases=slice(None)):
+    values = both(run)[cases]
+    return "{:.1f} / {:.1f}".format(*values.mean(0)) if len(values) else "none"
+
+
+def paired(ours, theirs):
+    gaps = intervals.means(both(ours) - both(theirs), ours["users"])
+    return " / ".join(f"{g.mean:+.1f} ({g.low:+.1f}, {g.high:+.1f})" for g in gaps)
 
 
 def report_all(given):
-    runs = {
-        tuple(path.stem.split(".")): dict(np.load(path)) for path in given.results.glob("*.npz")
-    }
-
-    def table(title, rows, cell):
-        print(f"\n{title}\n\n| | {' | '.join(given.sets)} |\n|---|{'---|' * len(given.sets)}")
-        for row in rows:
-            needed = [[(name, label) for label in row.split(" - ")] for name in given.sets]
-            cells = [
-                cell(*map(runs.get, keys)) if set(keys) <= set(runs) else "not run"
-                for keys in needed
-            ]
-            print(f"| {row} | {' | '.join(cells)} |")
-
-    def both(run):
-        return 100 * np.column_stack([run["recall"], run["mrr"]])
-
-    def mean(run, cases=slice(None)):
-        values = both(run)[cases]
-        return "{:.1f} / {:.1f}".format(*values.mean(0)) if len(values) else "none"
-
-    def paired(ours, theirs):
-        gaps = intervals.means(both(ours) - both(theirs), ours["users"])
-        return " / ".join(f"{g.mean:+.1f} ({g.low:+.1f}, {g.high:+.1f})" for g in gaps)
-
-    table(f"Recall@{K} / MRR@{K} in %", MODELS, mean)
-    table("Paired differences", ["matrix-32 - vector-32", "matrix-32 - vector-128"], paired)
-    table("New items alone", list(MODELS)[:3], lambda run: mean(run, ~run["repeats"]))
-    table("Repeats alone", list(MODELS)[:3], lambda run: mean(run, run["repeats"]))
+    runs = runs_in(given.results)
+    show = partial(table, runs, given.sets)
+    show(f"Recall@{K} / MRR@{K} in %", MODELS, mean)
+    show("Paired differences", ["matrix-32 - vector-32", "matrix-32 - vector-128"], paired)
+    show("New items alone", list(MODELS)[:3], lambda run: mean(run, ~run["repeats"]))
+    show("Repeats alone", list(MODELS)[:3], lambda run: mean(run, run["repeats"]))
     plot(runs, given.sets, given.results / "matrix-or-vector.svg")
 
 

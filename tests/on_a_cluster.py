@@ -1,9 +1,10 @@
 """Checks on a real Ray cluster. test_cluster.py runs them where Ray cannot reach outside."""
 
-import json
+import re
 import subprocess
 import sys
 import time
+from pathlib import Path
 
 import numpy as np
 import psutil
@@ -65,16 +66,16 @@ def nodes():
         yield nodes
 
 
-def test_compare_and_tune_are_spread(nodes, shop, tmp_path):
-    shop.orders.write_csv(log := tmp_path / "log.csv")
-    out, _ = finish(start("compare", log, "--models", "ease", "--json", "--cluster", nodes.address))
+def test_the_manuals_commands_give_one_machines_results(nodes, shop, tmp_path, monkeypatch):
+    page = (Path(__file__).parents[1] / "docs" / "cluster.md").read_text()
+    monkeypatch.chdir(tmp_path)
+    log, notes = in_files(shop.orders, tmp_path / "events"), ""
+    for line in re.findall("^matchstage (.*)", page, re.MULTILINE):
+        notes += finish(start(*line.replace("ADDRESS", nodes.address).split()))[1]
+    assert len(lists_in("lists")) == 100 * shop.orders["customer"].n_unique()
     for name, result in ms.compare(log, ["ease"]).models.items():
-        found = json.loads(out)["models"][name]["metrics"]["ndcg@20"]["mean"]
-        assert found == pytest.approx(result.metrics["ndcg@20"].mean, rel=1e-3)
-    options = "--model", "ease", "--trials", 3, "--cluster", nodes.address
-    finish(start("tune", log, "-o", tmp_path / "m", *options))
-    alone = ms.tune(log, "ease", trials=3).record
-    assert ms.load(tmp_path / "m").record.settings == alone.settings
+        assert f"{name}: NDCG@20 {result.metrics['ndcg@20'].mean:.4f}" in notes
+    assert ms.load("tuned.model").record.settings == ms.tune(log, "ease", trials=3).record.settings
 
 
 def test_lists_and_counts_outlast_a_node(nodes, shop, tmp_path):

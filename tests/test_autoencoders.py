@@ -1,5 +1,7 @@
 """The fast path against plain dense autograd."""
 
+import copy
+
 import numpy as np
 import pytest
 import torch
@@ -8,8 +10,10 @@ from torch.nn import functional
 import matchstage as ms
 from benchmarks.plain import PlainRecVAE
 from matchstage.data.histories import Histories
+from matchstage.evaluation import metrics
 from matchstage.models.autoencoders.objective import Phase
 from matchstage.models.autoencoders.tables import spectral_tables
+from matchstage.models.base import Job
 from matchstage.models.training.hardware import Hardware
 from matchstage.models.training.optimizers import RowAdagrad
 from matchstage.models.training.softmax import Candidates, Sampler
@@ -232,3 +236,43 @@ def test_the_paper_networks_have_the_published_shapes(sets):
     assert parameters(ms.MultDAE) == layers(ITEMS, 600, 200, 600, ITEMS)
     assert parameters(ms.MultVAE) == layers(ITEMS, 600, 400) + layers(200, 600, ITEMS)
     assert parameters(ms.RecVAE) == layers(ITEMS, *[600] * 5, 400) + 5 * 1_200 + layers(200, ITEMS)
+
+
+def test_the_actor_climbs_the_critic_as_autograd_would(sets):
+    settings = ms.RecVAERaCT(preset="paper", **SMALL)
+    trainer, phase = trainer_of(settings, sets), Phase(True, True, 0.5, judged=True)
+    critic, batch = copy.deepcopy(trainer.critic.network), trainer.batch(sets, EVERYONE, phase, 0)
+    plain, judged = twin_of(trainer, sets), []
+
+    def judge(batch, softmax):
+        judged.append(trainer.critic.ndcg(batch, softmax))
+        return trainer.critic.judge(batch, softmax)
+
+    ours = trainer.objective.gradients(batch, phase, judge).outputs[1]
+    x, kept = dense(sets), dense(sets, batch.kept)
+    mean, log_variance = plain.encoder(x, 0.5, kept)
+    logits = plain.decoder(mean + batch.noise * (0.5 * log_variance).exp())
+    dropped = (x - kept).sum(1)
+    features = torch.stack([kept.sum(1), dropped, -(logits.log_softmax(1) * x).sum(1)], 1)
+    features = (features - features.detach().mean(0)) / features.detach().std(0, correction=0)
+    (-critic(features)[:, 0] @ (dropped > 0).float()).backward()
+    theirs = plain.decoder.weight.grad
+    assert_close(ours / ours.norm(), theirs / theirs.norm(), 1e-3)
+
+    top = logits.detach().masked_fill(kept > 0, -torch.inf).argsort(descending=True)[:, :100]
+    hits, some = (x - kept).gather(1, top).numpy() > 0, dropped.numpy() > 0
+    expected = metrics.per_case(hits[some], dropped.numpy().astype(int)[some], 100)["ndcg"]
+    np.testing.assert_allclose(judged[0][some], expected, 1e-5)
+
+
+def test_ract_starts_as_its_actor_and_goes_on_from_the_best(log):
+    def figures(model):
+        seen = []
+        job = Job(log, True, watch=lambda _, figure: seen.append(figure))
+        assert model.learn(job).validation["ndcg@100"] == max(seen)
+        return seen
+
+    alone, judged = figures(ms.MultVAE(cycles=3)), figures(ms.RaCT(cycles=3, judged_cycles=2))
+    assert judged[:3] == alone
+    assert len(judged) == 5
+    assert min(judged[3:]) > 0.9 * max(alone)

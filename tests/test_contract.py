@@ -28,15 +28,18 @@ every_model = pytest.mark.parametrize("model", MODELS.values(), ids=MODELS)
 BY_VECTORS = [name for name, model in MODELS.items() if model.form != "trigger" and name != "auto"]
 
 
+BRIEF = {name: {"critic_steps": 16, "judged_cycles": 2} for name in ("ract", "recvae-ract")}
+
+
 def quick(model):
     if model is ms.Auto:
         return model(networks=False)
-    return model(cycles=2) if issubclass(model, Neural) else model()
+    return model(cycles=2, **BRIEF.get(model.name, {})) if issubclass(model, Neural) else model()
 
 
 @pytest.fixture(scope="module")
 def fit(split):
-    return cache(lambda name: MODELS[name]().fit(split.train))
+    return cache(lambda name: MODELS[name](**BRIEF.get(name, {})).fit(split.train))
 
 
 @pytest.fixture(scope="module", params=MODELS)

@@ -6,6 +6,8 @@ from pathlib import Path
 
 import pytest
 
+import matchstage as ms
+from matchstage.models.registry import MODELS
 from tests.logs import pairs_of
 
 ROOT = Path(__file__).parents[1]
@@ -19,6 +21,8 @@ BLOCKS = {
 @pytest.mark.parametrize("blocks", BLOCKS.values(), ids=BLOCKS)
 def test_a_page_runs_from_top_to_bottom(blocks, shop, split, cli, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    # A page adds one, which is taken out again afterwards.
+    monkeypatch.setitem(MODELS, "successors", ms.Popular)
     shop.orders.write_csv("orders.csv")
     shop.products.write_csv("products.csv")
     Path("today.csv").write_text(
@@ -29,7 +33,7 @@ def test_a_page_runs_from_top_to_bottom(blocks, shop, split, cli, tmp_path, monk
     Path("sold-out.txt").write_text("K001\n")
     for name, part in (("shown.csv", split.histories), ("hidden.csv", split.targets)):
         Path(name).write_text("\n".join(map(",".join, [("user", "item"), *pairs_of(part)])))
-    names = {}
+    names = {"__name__": __name__}
     for language, code in blocks:
         if language == "python":
             exec(code, names)

@@ -31,12 +31,13 @@ NETWORKS = {
 }
 COMPARED = ["popular", "wmf", "ease", *NETWORKS]
 # One pass then trains both halves, so it takes three times the cycles to give the encoder as many.
-JOINT = {"alternating": False, "cycles": 150, "beta_cycles": 126.0}
-PLAIN = JOINT | {"composite_prior": False, "beta_rescaling": False}
+JOINT = {"alternating": False, "cycles": 150}
+NEITHER = JOINT | {"beta_rescaling": False, "beta_cycles": 126.0}
+PLAIN = NEITHER | {"composite_prior": False}
 ABLATED = {
     "no rescaling": {"beta_rescaling": False},
     "no alternating": JOINT,
-    "neither": JOINT | {"beta_rescaling": False},
+    "neither": NEITHER,
     "the encoder alone": PLAIN,
     "none of the five": PLAIN | {"dense_encoder": False},
     "no composite prior": {"composite_prior": False},

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from datetime import datetime, timedelta
+from types import SimpleNamespace
 
 import numpy as np
 import polars as pl
@@ -10,7 +11,7 @@ from polars.testing import assert_frame_equal
 from scipy import sparse
 
 import matchstage as ms
-from matchstage.cluster.training import _share
+from matchstage.cluster.training import _share, _team
 from matchstage.data import interactions
 from tests.logs import histories_of, repeat_shop
 
@@ -121,7 +122,7 @@ def test_a_team_has_each_user_once_and_no_held_out_one(tmp_path, monkeypatch, sh
 def test_only_an_earlier_output_is_replaced(tmp_path):
     log = in_files(repeat_shop(30), tmp_path / "log")
     ms.Popular().fit(log).save(tmp_path / "m")
-    for output in (log, tmp_path / "m", tmp_path):
+    for output in (log, log / "lists", tmp_path / "m", tmp_path):
         with pytest.raises(ms.InputError, match="another name"):
             ms.cluster.recommend(InTurn(), tmp_path / "m", log, output)
     ms.cluster.recommend(InTurn(), tmp_path / "m", log, tmp_path / "out")
@@ -130,3 +131,26 @@ def test_only_an_earlier_output_is_replaced(tmp_path):
     with pytest.raises(ms.InputError, match=r"day1\.parquet"):
         ms.cluster.recommend(InTurn(), tmp_path / "m", log, tmp_path / "out")
     assert_frame_equal(lists_in(tmp_path / "out"), before)
+
+
+@pytest.mark.parametrize(
+    ("nodes", "team"), [([2, 64, 64], (2, 64)), ([8], (2, 4)), ([6, 8], (2, 6))]
+)
+def test_a_team_has_a_worker_for_each_large_node(nodes, team):
+    assert _team(SimpleNamespace(nodes=lambda: nodes), "cpu") == team
+
+
+def test_a_small_log_is_judged_whole(tmp_path):
+    rows = {"#": range(400), "item": ["POST", "NA", *"12" * 199], "rating": [5] * 20 + [1] * 380}
+    pl.DataFrame(rows | {"price $": 1, "price €": 1}).write_parquet(log := tmp_path / "log.pq")
+    spread = ms.cluster.fit(InTurn(), ms.Cooccurrence(), log, tmp_path / "c", user="#")
+    assert (len(spread.users), sorted(spread.items.tolist())) == (20, ["1", "2", "NA", "POST"])
+
+
+def test_a_later_shard_in_another_unit_is_refused(tmp_path, monkeypatch):
+    monkeypatch.setattr("matchstage.cluster.shards.ROWS_A_TASK", 1)
+    for odd in (0, 1):
+        times = [1_700_000_000 * 1_000 ** (user == odd) for user in range(9)]
+        log = {"user": range(9), "item": ["a"] * 9, "time": times}
+        with pytest.raises(ms.InputError, match="--time-format"):
+            ms.cluster.fit(InTurn(), ms.Cooccurrence(), log, tmp_path / "c")

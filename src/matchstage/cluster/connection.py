@@ -148,7 +148,6 @@ def _reaches_out() -> bool:
 @contextmanager
 def shared_folder(beside: Path) -> Iterator[Path]:
     """A private folder that every node must see, for as long as the block runs."""
-    check_writable(beside.with_name(f".{beside.name}"))
-    parent = beside.resolve().parent
+    check_writable((parent := beside.resolve().parent) / ".shared")
     with tempfile.TemporaryDirectory(".tmp", ".", parent, ignore_cleanup_errors=True) as name:
         yield Path(name)

@@ -1,7 +1,6 @@
 """A fit from a log that no process holds whole."""
 
 import os
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -12,10 +11,9 @@ from matchstage.cluster.numbering import numbered
 from matchstage.cluster.shards import dealt
 from matchstage.data import recency
 from matchstage.data.reading.lists import read_names
-from matchstage.data.reading.logs import as_choices, read
+from matchstage.data.reading.logs import as_choices
 from matchstage.errors import InputError, whole_number
-from matchstage.evaluation.cases import held_out_cases
-from matchstage.index.choosing import RECALL, check_request
+from matchstage.index.choosing import RECALL
 from matchstage.models.base import Job, Model, note_repeats
 from matchstage.models.tables.settings import Cooccurrence
 from matchstage.models.training.settings import Neural, require_torch
@@ -50,7 +48,7 @@ def fit(
         raise InputError(f"{model.name} is fitted on one machine. Call its own fit.")
     if isinstance(model, Neural):
         require_torch(f"Fitting {model.name}")
-    check_request(index, recall, model.form)
+    model.check(validation, index, recall)
     seed, checkpoint = whole_number(seed, "seed", least=0), Path(checkpoint).resolve()
     with shared_folder(checkpoint) as folder:
         whole, sample = numbered(dealt(cluster, log, as_choices(**reading), None, folder), folder)
@@ -60,16 +58,11 @@ def fit(
         touched = whole.summed(cluster, lambda part: part.touches(part.character.half_life))
         recent, sample = recency.popularity(touched, whole.users), model.prepared(sample)
         job = Job(sample, note_repeats(1 - whole.pairs / whole.events), seed, device)
+        job = model.equipped(job, validation, checkpoint, resume, digest(touched[0]))
         if isinstance(model, Cooccurrence):
             fitted = model.fitted(sample, counting.table(cluster, model, whole, model.rise(recent)))
         else:
             assert isinstance(model, Neural)
-            if validation is not None:
-                past, future = (read(part, like=sample.choices) for part in validation)
-                job = replace(job, validation=held_out_cases(sample.items, past, future, False))
-            job = replace(
-                job, checkpoint=model.checkpoint(job, checkpoint, resume, digest(touched[0]))
-            )
             if not resume:
                 checkpoint.unlink(missing_ok=True)
             fitted = training.train(cluster, model, whole, job, folder)

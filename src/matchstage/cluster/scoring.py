@@ -46,10 +46,11 @@ def recommend(
     """`recommend_many` from the model's file. With no `histories`, for its stored users."""
     output, k = Path(output), whole_number(k, "k")
     _check_folder(output)
-    if isinstance(histories, str | os.PathLike) and any(
-        output.resolve() in file.resolve().parents for file in files_of(Path(histories))[0]
+    if isinstance(histories, str | os.PathLike) and (
+        output.resolve().is_relative_to(Path(histories).resolve())
+        or any(output.resolve() in file.resolve().parents for file in files_of(Path(histories))[0])
     ):
-        raise InputError(f"-o {output} would overwrite an input. Choose another name.")
+        raise InputError(f"-o {output} is or lies in the log's folder. Choose another name.")
     given = {"exclude": exclude, "only": only}
     filters = {name: as_ids(ids, name) for name, ids in given.items() if ids is not None}
     with shared_folder(output) as folder:

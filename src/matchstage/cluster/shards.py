@@ -27,6 +27,7 @@ from matchstage.data.reading.ids import ZERO_DECIMALS, as_text
 from matchstage.data.reading.logs import REQUIRED, NoEventsError, events_of, open_log, roles_of
 from matchstage.data.reading.reuse import completed
 from matchstage.data.reading.sources import ROW, Source, joined
+from matchstage.data.reading.times import LOWEST
 from matchstage.errors import InputError
 from matchstage.storage.atomic import replacing
 
@@ -58,13 +59,14 @@ class Shards:
     left_out: Counter[str] = field(default_factory=Counter)
     events: int = 0
     """These two are known after a `map`."""
+    unit_guessed: bool = False
 
     def map(self, work: Callable[[int, Interactions], R], device: str = "cpu") -> list[R]:
         """Over the shards that have events. `work` may be called again for one."""
 
         def task(shard: int) -> tuple[Choices | None, Any, Any, int]:
             try:
-                log = self._read(shard)
+                log = self._read(shard, shard + 1)
             except NoEventsError as error:
                 return None, error.left_out, None, 0
             return log.choices, log.left_out, work(shard, log), len(log)
@@ -82,28 +84,41 @@ class Shards:
                 return [result for choices, _, result, _ in found if choices]
             self.choices = agreed
 
-    def settle(self) -> None:
-        """The first shard with events decides what counts as a like, and how times are written."""
-        for shard in range(self.count):
+    def settle(self, rows: int) -> None:
+        """A task's worth of users decides what counts as a like, and how times are written."""
+        step, given = max(self.count * ROWS_A_TASK // rows, 1), self.choices
+        for first in range(0, self.count, step):
             try:
-                self.choices = self._read(shard).choices
-                return
+                self.choices = self._read(first, first + step).choices
             except NoEventsError as error:
                 self.left_out.update(error.left_out)
+            else:
+                self.unit_guessed = not given.time_format and self.choices.time_format in (
+                    "s",
+                    *LOWEST,
+                )
+                return
         reasons = ", ".join(f"{count:,} {reason}" for reason, count in self.left_out.items())
         raise InputError(f"No row of {self.name} is left ({reasons}). Check the columns chosen.")
 
-    def _read(self, shard: int) -> Interactions:
-        rows = pl.scan_parquet(self.pieces, glob=False).filter(pl.col(SHARD) == shard).collect()
+    def _read(self, first: int, last: int) -> Interactions:
+        wanted = pl.col(SHARD).is_between(first, last, "left")
+        rows = pl.scan_parquet(self.pieces, glob=False).filter(wanted).collect()
         for role in set(ROLES).difference(REQUIRED):
             # Alone, the shard would be taken for a log that has no such column.
             if (column := getattr(self.choices, role)) in rows and not rows[column].count():
                 error = NoEventsError()
                 error.left_out = {f"no {column if role == 'value' else role}": len(rows)}
                 raise error
-        return events_of(
-            Source(self.name, rows.drop(SHARD).with_row_index(ROW), []), self.choices, self.later
-        )
+        source = Source(self.name, rows.drop(SHARD).with_row_index(ROW), [])
+        choices = replace(self.choices, time_format=None) if self.unit_guessed else self.choices
+        log = events_of(source, choices, self.later)
+        if self.unit_guessed and log.choices.time_format != self.choices.time_format:
+            raise InputError(
+                f"Some times of {self.name} are in {self.choices.time_format} and some in "
+                f"{log.choices.time_format}. If not, say which with --time-format."
+            )
+        return log
 
 
 def dealt(cluster: Cluster, log: Any, given: Choices, like: Choices | None, folder: Path) -> Shards:
@@ -126,7 +141,7 @@ def dealt(cluster: Cluster, log: Any, given: Choices, like: Choices | None, fold
         for role in ROLES
     }
     shards = Shards(cluster, name, pieces, count, replace(choices, **roles), like is not None)
-    shards.settle()
+    shards.settle(rows)
     return shards
 
 
@@ -136,6 +151,8 @@ def _parquet_files(
     files, others = files_of(Path(log)) if isinstance(log, str | os.PathLike) else ([], [])
     if files and not others and all(file.suffix.lower() in (".parquet", ".pq") for file in files):
         return [file.resolve() for file in files], str(log)
+    if isinstance(log, Interactions):
+        raise InputError("A cluster reads the log itself. Give its folder, or its table.")
     source = open_log(log, given, like)
     notes.info(f"{source.name} is not Parquet alone, so this machine has read it whole.")
     source.table.drop(ROW).write_parquet(copy := folder / "log.parquet")
@@ -177,7 +194,9 @@ def _deal(template: Part, user: str, shards: int, task: tuple[list[Span], Path])
     wanted, parts = set(map(plain, template.table.columns)), [template]
     for path, first, length in task[0]:
         with _reading(path) as rows:
-            names = [name for name in rows.collect_schema() if plain(name) in wanted]
+            own, names = rows.collect_schema(), template.table.columns
+            if not set(names) <= set(own):
+                names = [name for name in own if plain(name) in wanted]
             parts.append(
                 Part(str(path), rows.select(names).slice(first, length).collect(), "row", 1)
             )

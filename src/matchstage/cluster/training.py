@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -37,6 +38,7 @@ def train(cluster: Cluster, model: Neural, whole: Whole, job: Job, folder: Path)
     workers, cores = _team(cluster, job.device)
     workers = int(np.clip(len(lessons.histories) // LEAST_ROWS, 1, workers))
     job = replace(job, log=whole.blank, validation=None)
+    run: Any = RunConfig(storage_path=str(folder), failure_config=FailureConfig(RETRIES))
     trainer = DataParallelTrainer(
         lambda: _member(model, whole, job, lessons, cores, folder),
         # The state is the same on every worker, so the survivors can go on without a lost one.
@@ -46,7 +48,7 @@ def train(cluster: Cluster, model: Neural, whole: Whole, job: Job, folder: Path)
             resources_per_worker={"CPU": cores},
             elastic_resize_monitor_interval_s=600,
         ),
-        run_config=RunConfig(storage_path=str(folder), failure_config=FailureConfig(RETRIES)),
+        run_config=run,
     )
     with _relayed(folder / "notes"):
         try:
@@ -64,7 +66,9 @@ def _team(cluster: Cluster, device: str) -> tuple[int, int]:
     if device != "cpu":
         return cluster.width(device), 1
     nodes = cluster.nodes()
-    cores = min(nodes) if len(nodes) > 1 else max(nodes[0] // 2, 1)
+    # The size that uses most cores at a worker a node, which leaves a small head out.
+    cores = max(nodes, key=lambda size: size * sum(count >= size for count in nodes))
+    cores = cores if len(nodes) > 1 else max(cores // 2, 1)
     return sum(count // cores for count in nodes), cores
 
 

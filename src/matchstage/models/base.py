@@ -147,22 +147,11 @@ class Model(BaseModel):
         Networks keep their progress in the file `checkpoint`, and with `resume` go on from it.
         Delete it once the model is saved.
         """
-        if validation is not None and not (
-            isinstance(validation, tuple | list) and len(validation) == 2
-        ):
-            raise InputError("validation takes a pair: (histories, targets).")
-        check_request(index, recall, self.form)
+        self.check(validation, index, recall)
         deadline = Deadline.after(budget).share(LEARNING_SHARE)
-        self._note_idle_settings()
         log, seed = self.prepared(read(log)), whole_number(seed, "seed", least=0)
         job = Job(log, note_repeats(log.repeat_share), seed, device, deadline=deadline)
-        if validation is not None:
-            histories, targets = (read(part, like=log.choices) for part in validation)
-            cases = held_out_cases(log.items, histories, targets, drop_seen=False)
-            judged = held_out_cases(log.items, histories, targets, True) if job.drop_seen else cases
-            note_leak(log.users, log.histories, targets.users, judged)
-            job = replace(job, validation=cases)
-        job = replace(job, checkpoint=self.checkpoint(job, checkpoint, resume))
+        job = self.equipped(job, validation, checkpoint, resume)
         with machine.threads(threads):
             exact = self.recommender(job)
             if exact.record.channels and not any(map(has_vectors, exact.ranker.channels)):
@@ -170,20 +159,38 @@ class Model(BaseModel):
                 return exact
             return exact.with_index(index, recall)
 
-    def checkpoint(
-        self, job: Job, path: str | os.PathLike[str] | None, resume: bool, *rest_of_log: str
-    ) -> Checkpoint | None:
-        if path is None:
+    def check(self, validation: Any, index: str, recall: float) -> None:
+        """Before any long work."""
+        if validation is not None and not (
+            isinstance(validation, tuple | list) and len(validation) == 2
+        ):
+            raise InputError("validation takes a pair: (histories, targets).")
+        check_request(index, recall, self.form)
+        self._note_idle_settings()
+
+    def equipped(
+        self, job: Job, validation: tuple[Any, Any] | None,
+        checkpoint: str | os.PathLike[str] | None, resume: bool, *rest_of_log: str,
+    ) -> Job:  # fmt: skip
+        """With the caller's validation part and checkpoint."""
+        log, cases = job.log, None
+        if validation is not None:
+            histories, targets = (read(part, like=log.choices) for part in validation)
+            cases = held_out_cases(log.items, histories, targets, drop_seen=False)
+            judged = held_out_cases(log.items, histories, targets, True) if job.drop_seen else cases
+            note_leak(log.users, log.histories, targets.users, judged)
+        if checkpoint is None:
             if resume:
                 raise InputError("resume needs the checkpoint to go on from.")
-            return None
-        log, cases = job.log, job.validation
+            return replace(job, validation=cases)
         about = {
             "log": [log.digest(), log.ordered, cases and cases.digest(), *rest_of_log],
             "model or setting": [self.name, self.model_dump(mode="json")],
             "seed": job.seed,
         }
-        return Checkpoint(Path(path), about, resume)
+        return replace(
+            job, validation=cases, checkpoint=Checkpoint(Path(checkpoint), about, resume)
+        )
 
     def updated(self, job: Job, channel: Channel, earlier: Ints, train: bool) -> Channel:
         """The channel for a log that has changed. `earlier` is each item's old row, or -1.

@@ -74,9 +74,9 @@ def tune(
         notes.info(f"Going on from {len(done)} earlier trials in {journal}.")
     with machine.threads(threads):
         workers = cluster or ThisMachine()
-        while count := min(
-            workers.width(device), math.inf if most is None else max(most - len(_done(study)), 0)
-        ):
+        # Later trials learn from earlier ones, so a search has several rounds however wide it is.
+        width = min(workers.width(device), max(RANDOM_TRIALS, most // 4) if most else math.inf)
+        while count := min(width, max(most - len(_done(study)), 0) if most else math.inf):
             if not _round(study, start, space, cases, job, deadline, workers, int(count)):
                 break
         best, done = study.best_trial, _done(study)
@@ -87,7 +87,11 @@ def tune(
             f"untuned. Fitting it on the whole log{f', with {flags}' if flags else ''}."
         )
         last = deadline if isinstance(tuned, Neural) else Deadline()
-        fitted = tuned.recommender(replace(job, log=log, drop_seen=not log.repeats, deadline=last))
+        whole = replace(job, log=log, drop_seen=not log.repeats, deadline=last)
+        # This machine has more cores than a task gets, but perhaps no GPU.
+        (fitted,) = (ThisMachine() if device == "cpu" else workers).map(
+            tuned.recommender, [whole], device
+        )
         figure = f"ndcg@{metrics.CUTOFF}"
         figures = {figure: best.value, f"untuned {figure}": done[0].value, "trials": len(done)}
         record = replace(fitted.record, validation=figures | {"cases": len(cases)})  # type: ignore[arg-type]

@@ -48,6 +48,7 @@ class Bans(FileSystemEventHandler):
 
     def __init__(self, path: Path, items: Vocabulary) -> None:
         self.path, self._stamp, self.ids = path, Stamp.of(path), set[str]()
+        self._is_read, self._warn_at = False, math.inf
         self._read(items)
         # Held open, its inode cannot be reused, and tells when it lost its name.
         self._file: BinaryIO = path.open("rb")

@@ -58,7 +58,7 @@ def open_source(source: Any, recognise: delimited.Recognise, encoding: str | Non
         ]
     else:
         parts = [Part(name := "the table", _from_memory(source), "row", 1)]
-    table = parts[0].table if len(parts) == 1 else joined(parts)
+    table = joined(parts)
     places = [(f"{part.name}, {part.unit}", part.table.height, part.first) for part in parts]
     return Source(name, table.with_row_index(ROW), places)
 
@@ -69,6 +69,8 @@ def joined(parts: list[Part]) -> pl.DataFrame:
     def named(part: Part) -> list[str]:
         return [name for name in part.table.columns if columns.plain(name)]
 
+    if all(part.table.schema == parts[0].table.schema for part in parts):
+        return pl.concat([part.table for part in parts])
     names, tables = {columns.plain(name): name for name in named(parts[0])}, []
     for part in parts:
         own = {columns.plain(name): name for name in named(part)}

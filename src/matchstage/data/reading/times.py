@@ -55,7 +55,8 @@ def read_times(source: Source, column: str, form: str | None) -> tuple[pl.Series
     text, found = tidy_readings(cells)
     numbers = next(iter(found), None)
     if numbers is not None and (form in MICROSECONDS or not (form or _are_compact_dates(text))):
-        if form is None and (form := _unit(numbers)) in LOWEST:
+        guessed, form = form is None, form or _unit(numbers)
+        if guessed and form in LOWEST:
             coarser = numbers.abs().is_between(1e8, LOWEST[form], "left")
             if coarser.any():
                 problem = (

@@ -10,9 +10,9 @@ from numba.extending import register_jitable
 def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
     """Without the GIL, and cached on disk if any folder will take it."""
     try:
-        return njit(nogil=True, cache=True)(function)
+        return njit(nogil=True, no_cfunc_wrapper=True, cache=True)(function)
     except RuntimeError:
-        return njit(nogil=True)(function)
+        return njit(nogil=True, no_cfunc_wrapper=True)(function)
 
 
 def inlined(function: Callable[..., Any]) -> Callable[..., Any]:

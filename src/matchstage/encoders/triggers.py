@@ -10,7 +10,7 @@ from matchstage.data.histories import Histories
 from matchstage.data.recency import DAY, LEAST_WEIGHT
 from matchstage.index.filters import VACANT, new_table, slot
 from matchstage.index.table import Triggers
-from matchstage.kernels import kernel
+from matchstage.kernels import inlined, kernel
 
 NO_TIMES = np.empty(0, np.int64)
 NEGLIGIBLE = 1e-4
@@ -35,6 +35,15 @@ class TriggerEncoder:
         return Triggers(*_weigh(*events, float(self.step), half_life, self.counted))
 
 
+@inlined
+def span_of(times: Ints) -> tuple[int, int]:
+    """The oldest and the newest, or zeros. NumPy's own take Numba most of a second to compile."""
+    oldest = newest = times[0] if len(times) else 0
+    for time in times:
+        oldest, newest = min(oldest, time), max(newest, time)
+    return oldest, newest
+
+
 @kernel
 def _weigh(
     offsets: Ints, items: Ints, times: Ints, step: float, half_life: float, counted: bool
@@ -45,7 +54,7 @@ def _weigh(
         first, last = offsets[row], offsets[row + 1]
         table, by_order = new_table(last - first), 1.0
         places = np.empty(len(table), np.int64)
-        newest = times[first:last].max() if len(times) and last > first else 0
+        newest = span_of(times[first:last])[1]
         for event in range(last - 1, first - 1, -1):
             if by_order < NEGLIGIBLE:
                 break

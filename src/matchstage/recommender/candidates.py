@@ -13,7 +13,7 @@ from matchstage.arrays import INT32, INT64, Floats, Ints, plain, read_only
 from matchstage.data.histories import Histories
 from matchstage.data.recency import DAY
 from matchstage.encoders.base import BlankEncoder
-from matchstage.encoders.triggers import NO_TIMES
+from matchstage.encoders.triggers import NO_TIMES, span_of
 from matchstage.index.base import NO_ITEM, Top
 from matchstage.index.filters import VACANT, Filter, new_table, slot
 from matchstage.index.table import TableIndex
@@ -173,16 +173,16 @@ def _describe(
         first, last = starts[query], starts[query + 1]
         slots = new_table(last - first)
         counts, latest = np.zeros(len(slots), np.int32), np.empty(len(slots), np.int64)
+        distinct = 0
         for event in range(first, last):
             at = slot(slots, events[event])
             slots[at], latest[at] = events[event], event
-            counts[at] += 1
-        newest = times[first:last].max() if len(times) and last > first else 0
+            counts[at], distinct = counts[at] + 1, distinct + (not counts[at])
+        oldest, newest = span_of(times[first:last])
         if last > first:
             context[query, -3] = np.log(last - first)
-            context[query, -2] = np.count_nonzero(counts) / (last - first)
-        if len(times) and last > first:
-            context[query, -1] = np.log1p((newest - times[first:last].min()) / DAY)
+            context[query, -2] = distinct / (last - first)
+            context[query, -1] = np.log1p((newest - oldest) / DAY)
         for place in range(offsets[query], offsets[query + 1]):
             item = items[place] = table[query, place - offsets[query]]
             at = slot(slots, item)

@@ -155,8 +155,10 @@ class Watcher:
             Answers(model := load(draft, verify=True), sha256, []).warm()
             draft.replace(self._folder / sha256)
         except OSError as error:
-            reason = f"Cannot copy {self._path} to {self._folder}: {error.strerror}."
-            raise InputError(reason) from error
+            act = (
+                "open" if error.filename == str(self._path) else f"make a copy in {self._folder} of"
+            )
+            raise InputError(f"Cannot {act} {self._path}: {error.strerror}.") from error
         except InputError as error:
             raise InputError(str(error).replace(str(draft), str(self._path))) from error
         finally:

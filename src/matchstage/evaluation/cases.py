@@ -14,6 +14,8 @@ from matchstage.data.vocabulary import Vocabulary
 from matchstage.errors import InputError
 
 LEAK_SHARE = 0.9
+SLOW_EVENTS = 10**9
+"""In all the cases' histories: a minute or so."""
 notes = logging.getLogger(__name__)
 
 
@@ -122,6 +124,11 @@ def session_cases(items: Vocabulary, sessions: Interactions) -> Cases:
     cases = Cases.of_sessions(*renumbered(items, sessions))
     if not len(cases):
         raise InputError(f"No session of {sessions.source} has a second event to predict.")
+    if cases.lengths.sum() > SLOW_EVENTS:
+        notes.warning(
+            f"This will be slow: each event is predicted from all those before it, and the longest "
+            f"session has {cases.lengths.max() + 1:,}. If that is a crawler, leave it out."
+        )
     return cases
 
 

@@ -19,7 +19,7 @@ from benchmarks.measure import run_parts, seconds
 from benchmarks.nodes import ISOLATED, cluster, is_isolated
 from benchmarks.serving import SESSIONS, fitted
 
-SEEDS = (0, 1, 2)
+SEEDS, COPIES = (0, 1, 2), 4
 
 
 def in_files(table, folder, count=16):
@@ -77,14 +77,19 @@ def killing(nodes, folder, pattern):
 
 def scaling(data, scratch):
     model, log = fitted(ms.GRU4Rec(), data, SESSIONS, scratch), train_of(data, SESSIONS)
-    small, large = in_files(log.head(9_999), scratch / "a"), in_files(copies(log, 3), scratch / "b")
+    small, large = (
+        in_files(log.head(9_999), scratch / "a"),
+        in_files(copies(log, COPIES), scratch / "b"),
+    )
     with cluster(1) as nodes, ms.cluster.connect(nodes.address) as workers:
         for count in (1, 2):
             while workers.width() < count:
                 time.sleep(0.1)
-            ms.cluster.recommend(workers, model, small, scratch / "out")
+            # Start-up aside: each worker imports, and loads its kernels.
+            for _ in range(3):
+                ms.cluster.recommend(workers, model, small, scratch / "out")
             took = seconds(lambda: ms.cluster.recommend(workers, model, large, scratch / "out"))
-            users = 3 * log["user"].n_unique()
+            users = COPIES * log["user"].n_unique()
             print(f"{count} workers: {took:.1f} s, {users / took:,.0f} lists a second", flush=True)
             if count == 1:
                 nodes.add_worker()

@@ -131,7 +131,10 @@ def connect(address: str) -> Iterator[Cluster]:
         except (ConnectionError, ValueError, RuntimeError, ray.exceptions.RayError) as error:
             raise InputError(f"Cannot join the Ray cluster at {address}: {error}") from error
         stack.callback(ray.shutdown)
-        ray.data.DataContext.get_current().enable_progress_bars = False
+        context = ray.data.DataContext.get_current()
+        context.enable_progress_bars = False
+        # Our results are small. Ray Data would hold tasks back until it had seen that.
+        context.op_resource_reservation_enabled = False
         for name in ("ray.data", "ray.train"):
             logging.getLogger(name).setLevel(logging.CRITICAL)
         nodes = Cluster().nodes()

@@ -93,10 +93,8 @@ class Shards:
             except NoEventsError as error:
                 self.left_out.update(error.left_out)
             else:
-                self.unit_guessed = not given.time_format and self.choices.time_format in (
-                    "s",
-                    *LOWEST,
-                )
+                numeric = self.choices.time_format in ("s", *LOWEST)
+                self.unit_guessed = numeric and not given.time_format
                 return
         reasons = ", ".join(f"{count:,} {reason}" for reason, count in self.left_out.items())
         raise InputError(f"No row of {self.name} is left ({reasons}). Check the columns chosen.")
@@ -161,9 +159,8 @@ def _parquet_files(
 
 def _footer(file: Path) -> tuple[int, Part]:
     with _reading(file) as rows:
-        return rows.select(pl.len()).collect().item(), Part(
-            str(file), rows.clear().collect(), "row", 1
-        )
+        empty = Part(str(file), rows.clear().collect(), "row", 1)
+        return rows.select(pl.len()).collect().item(), empty
 
 
 @contextmanager

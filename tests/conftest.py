@@ -1,4 +1,5 @@
 import io
+import os
 from pathlib import Path
 from typing import NamedTuple
 
@@ -15,6 +16,14 @@ settings.register_profile(
     suppress_health_check=[HealthCheck.function_scoped_fixture, HealthCheck.too_slow],
 )  # fmt: skip
 settings.load_profile("quick")
+
+if (worker := os.environ.get("PYTEST_XDIST_WORKER")) and hasattr(os, "sched_setaffinity"):
+    # Each takes its own cores. Torch's threads spin, and two processes' would all but stop both.
+    cores, count = (
+        sorted(os.sched_getaffinity(0)),
+        int(os.environ.pop("PYTEST_XDIST_WORKER_COUNT", 1)),
+    )
+    os.sched_setaffinity(0, cores[int(worker.removeprefix("gw")) % count :: count] or cores)
 
 
 @pytest.fixture(scope="session")

@@ -45,7 +45,7 @@ SAVED_AS = {
     "bom": CLEAN.encode("utf-8-sig"),
     "utf-16": CLEAN.encode("utf-16"),
     "windows": CLEAN.encode("cp1252"),
-    "gzip": gzip.compress(CLEAN.encode()),
+    "gzip": gzip.compress(CLEAN.encode(), mtime=0),
 }
 
 
@@ -85,7 +85,7 @@ def test_a_saved_file_reads_like_the_clean_one(write, content):
         ("user,item,time\n1,a,03/01/2024\n", "line 2.*--time-format day-first"),
         ("user,item,time\n1,a,13/01/2024\n1,a,01/13/2024\n", "is not a time like the others"),
         (b"\x00\x01\x02", "not text"),
-        (gzip.compress(CLEAN.encode())[:-9], "damaged gzip"),
+        (gzip.compress(CLEAN.encode(), mtime=0)[:-9], "damaged gzip"),
         (b"PAR1 and no more", "damaged Parquet"),
     ],
 )

@@ -18,12 +18,12 @@ from typing import Any, NamedTuple, TypeVar
 import polars as pl
 
 from matchstage.cluster.connection import Cluster
-from matchstage.data.choices import NO_COLUMN, ROLES, Choices
+from matchstage.data.choices import NO_COLUMN, ROLES, ZERO_DECIMALS, Choices
 from matchstage.data.interactions import Interactions
 from matchstage.data.reading.columns import plain
 from matchstage.data.reading.files import files_of
 from matchstage.data.reading.formats import FAULTS, Part
-from matchstage.data.reading.ids import ZERO_DECIMALS, as_text
+from matchstage.data.reading.ids import as_text
 from matchstage.data.reading.logs import REQUIRED, NoEventsError, events_of, open_log, roles_of
 from matchstage.data.reading.reuse import completed
 from matchstage.data.reading.sources import ROW, Source, joined

@@ -6,6 +6,8 @@ from dataclasses import dataclass
 
 ROLES = ("user", "item", "time", "position", "value")
 NO_COLUMN = "none"
+ZERO_DECIMALS = r"^(-?\d+)[.,]0+$"
+"""A whole number as a spreadsheet or pandas may write it, such as 17850.0."""
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -10,6 +11,7 @@ from functools import cached_property
 import numpy as np
 
 from matchstage.arrays import INT64, Ints, plain, read_only
+from matchstage.data.choices import ZERO_DECIMALS
 from matchstage.data.histories import Histories, offsets_of
 from matchstage.kernels import kernel
 
@@ -87,6 +89,14 @@ class Vocabulary(Texts):
             return np.empty(0, np.int32)
         asked = _packed(ids, "surrogatepass")
         rows: Ints = _find(*self.arrays, read_only(self.keys), *asked, _checksums(*asked))
+        return rows
+
+    def find(self, ids: Sequence[str], verbatim: bool) -> Ints:
+        """As `rows`, but unless `verbatim`, `17850.0` finds `17850`, as it does in a log."""
+        rows = self.rows(ids)
+        if not verbatim and len(unknown := np.flatnonzero(rows < 0)):
+            whole = [re.sub(ZERO_DECIMALS, r"\1", ids[at]) for at in unknown.tolist()]
+            rows[unknown] = self.rows(whole)
         return rows
 
     def natural_order(self) -> Ints:

@@ -18,7 +18,7 @@ from matchstage.models.base import Fitted, Job
 from matchstage.models.registry import model_named
 from matchstage.models.training.settings import GET_TORCH, Neural, can_train
 from matchstage.recommender.indexing import has_vectors
-from matchstage.recommender.lookup import as_ids, find
+from matchstage.recommender.lookup import as_ids
 from matchstage.recommender.recommender import Recommender
 
 TRAINING_SHARE = 0.05
@@ -61,7 +61,7 @@ def update(
         record = record if stored.timed else replace(record, applied=[*record.applied, digest])
     added, gone = len(whole) - len(stored), np.empty(0, int)
     if forget is not None:
-        rows = find(whole.users, as_ids(forget, "forget"), whole.choices.verbatim_users)
+        rows = whole.users.find(as_ids(forget, "forget"), whole.choices.verbatim_users)
         gone = np.unique(rows[rows >= 0])
         notes.info(f"Erased {len(gone):,} users. {np.sum(rows < 0):,} ids were no user's.")
         whole = merging.without(whole, gone) if len(gone) else whole

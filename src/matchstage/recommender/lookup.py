@@ -1,17 +1,10 @@
-"""Ids as callers give them, to rows."""
+"""Ids as callers give them, to text."""
 
-import re
 from collections.abc import Iterable
 from numbers import Number
 from typing import Any
 
-import numpy as np
-
-from matchstage.arrays import Ints
-from matchstage.data.vocabulary import Vocabulary
 from matchstage.errors import InputError
-
-_ZERO_DECIMALS = re.compile(r"(?<=\d)[.,]0+$")
 
 
 def as_ids(values: Iterable[Any], argument: str) -> list[str]:
@@ -32,12 +25,3 @@ def _as_id(value: Any, argument: str) -> str:
         # Its printed form would match no item, and a ban would be lost without a sound.
         raise InputError(f"{argument} takes ids as text or numbers, not {value!r}.")
     return str(int(value) if isinstance(value, Number) and value % 1 == 0 else value)  # type: ignore[call-overload, operator]
-
-
-def find(vocabulary: Vocabulary, ids: list[str], verbatim: bool) -> Ints:
-    """Each id's row, or UNKNOWN. `17850.0` finds `17850`, as it does in a log."""
-    rows = vocabulary.rows(ids)
-    if not verbatim and len(unknown := np.flatnonzero(rows < 0)):
-        whole = [_ZERO_DECIMALS.sub("", ids[at]) for at in unknown.tolist()]
-        rows[unknown] = vocabulary.rows([id_ if id_.lstrip("-").isdigit() else "" for id_ in whole])
-    return rows

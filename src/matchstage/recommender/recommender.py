@@ -23,7 +23,7 @@ from matchstage.recommender import export, file
 from matchstage.recommender.explaining import effects
 from matchstage.recommender.indexing import reindexed
 from matchstage.recommender.interests import leading_interests
-from matchstage.recommender.lookup import as_ids, find
+from matchstage.recommender.lookup import as_ids
 from matchstage.recommender.ranker import Ranker, batches
 from matchstage.recommender.record import Record, Seen, drops
 from matchstage.recommender.results import (
@@ -228,7 +228,7 @@ class Recommender:
         return read(source, like=self.record.choices, **choices)
 
     def item_rows(self, ids: list[str]) -> Ints:
-        return find(self.items, ids, self.record.choices.verbatim_items)
+        return self.items.find(ids, self.record.choices.verbatim_items)
 
     def drops(self, seen: Seen | None) -> bool:
         return drops(seen, self.record.seen)
@@ -254,7 +254,7 @@ class Recommender:
             users, stored = self.stored()
             # No user has the empty id.
             given = as_ids(["" if user is None else user for _, user in asked], "user")
-            stored = stored.take(find(users, given, self.record.choices.verbatim_users))
+            stored = stored.take(users.find(given, self.record.choices.verbatim_users))
             histories = stored.followed_by(histories) if ids else stored
         return histories, list(map(list, unknown))
 

@@ -6,6 +6,7 @@ import numpy as np
 import polars as pl
 
 from matchstage.arrays import Ints, Mask
+from matchstage.data.choices import ZERO_DECIMALS
 from matchstage.data.reading.sources import Source
 from matchstage.data.reading.spellings import spellings_of
 from matchstage.data.vocabulary import UNKNOWN, Vocabulary
@@ -16,7 +17,6 @@ MISSING = [
     "#N/A", "#REF!", "#VALUE!", "#DIV/0!", "#NAME?",
 ]  # fmt: skip
 WHOLE_NUMBER = r"^-?\d+([.,]0+)?$"
-ZERO_DECIMALS = r"^(-?\d+)[.,]0+$"
 ROUNDED = r"^\d[.,]\d+[eE]\+\d\d$"
 
 

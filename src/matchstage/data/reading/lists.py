@@ -13,7 +13,7 @@ import polars as pl
 from matchstage.arrays import Mask
 from matchstage.data.choices import Choices
 from matchstage.data.reading import columns
-from matchstage.data.reading.ids import WHOLE_NUMBER, ZERO_DECIMALS, read_ids
+from matchstage.data.reading.ids import WHOLE_NUMBER, read_ids
 from matchstage.data.reading.sources import open_source
 from matchstage.data.reading.text import as_utf8, read_bytes
 from matchstage.data.vocabulary import Texts, Vocabulary
@@ -54,8 +54,7 @@ def read_id_list(
 
 
 def _among(known: Vocabulary, cells: list[str]) -> Mask:
-    tidied = [re.sub(ZERO_DECIMALS, r"\1", cell) for cell in cells]
-    return np.asarray((known.rows(cells) >= 0) | (known.rows(tidied) >= 0))
+    return np.asarray(known.find(cells, verbatim=False) >= 0)
 
 
 def _spread(cells: list[str]) -> int:

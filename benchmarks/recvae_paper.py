@@ -47,7 +47,7 @@ ABLATED = {
 }
 PAIRS = [("recvae", "multvae"), ("recvae", "ease"), ("ract", "multvae"), ("recvae-ract", "recvae")]
 RIDGES = (30, 100, 300, 1_000, 3_000)
-ALS = list(product((64, 256), (2, 10), (10, 100)))
+ALS = [*product([64], (2, 10), (10, 100)), *product([512], (10, 40), (10, 100))]
 """Factors, confidence and regularisation."""
 
 

@@ -18,7 +18,6 @@ from dataclasses import dataclass
 from functools import partial
 from operator import itemgetter
 from pathlib import Path
-from typing import TypeAlias
 
 import faiss
 import numpy as np
@@ -75,7 +74,7 @@ def recall_of(rows: np.ndarray, truth: np.ndarray) -> float:
     return float(np.mean([np.isin(true, found) for found, true in zip(rows, truth, strict=True)]))
 
 
-Calls: TypeAlias = dict[str, tuple[Callable[[], object], int]]
+type Calls = dict[str, tuple[Callable[[], object], int]]
 """For each way of asking, a call and how many queries it asks."""
 
 

@@ -8,15 +8,12 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import cache
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import psutil
 from threadpoolctl import ThreadpoolController
 
 from matchstage.errors import InputError, whole_number
-
-T = TypeVar("T")
-R = TypeVar("R")
 
 CGROUP = Path("/sys/fs/cgroup")
 _threads: ContextVar[int | None] = ContextVar("threads", default=None)
@@ -78,7 +75,7 @@ def blas_threads() -> Iterator[None]:
         yield
 
 
-def in_parallel(work: Callable[[T], R], parts: Sequence[T]) -> list[R]:
+def in_parallel[T, R](work: Callable[[T], R], parts: Sequence[T]) -> list[R]:
     """Map over threads. `work` must release the GIL to gain from them."""
     # BLAS threads spin after each product, which would starve the work between products.
     with _one_blas_thread():

@@ -65,7 +65,7 @@ def evaluate(
         _show(result)
 
 
-def _show(result: "Evaluation") -> None:
+def _show(result: Evaluation) -> None:
     names = list(dict.fromkeys(name.partition("@")[0] for name in result.metrics))
     ordered = sorted(
         result.metrics.items(), key=lambda entry: names.index(entry[0].partition("@")[0])

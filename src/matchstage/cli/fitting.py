@@ -114,7 +114,7 @@ def fit(
     checkpoint.unlink(missing_ok=True)
 
 
-def _spreads(model: "Model", budget: str | None) -> bool:
+def _spreads(model: Model, budget: str | None) -> bool:
     from matchstage.cluster.fitting import spreads
 
     if not spreads(model):
@@ -126,13 +126,13 @@ def _spreads(model: "Model", budget: str | None) -> bool:
     return spreads(model)
 
 
-def save(fitted: "Recommender", output: Path, no_histories: bool, started: float) -> None:
+def save(fitted: Recommender, output: Path, no_histories: bool, started: float) -> None:
     (fitted.without_histories() if no_histories else fitted).save(output)
     megabytes, seconds = output.stat().st_size / 1e6, time.monotonic() - started
     notes.info(f"Saved {fitted.record.model} to {output} ({megabytes:,.1f} MB) in {seconds:.1f} s.")
 
 
-def model_from(name: str, changes: list[str] | None, **settings: Any) -> "Model":
+def model_from(name: str, changes: list[str] | None, **settings: Any) -> Model:
     from matchstage.models.registry import model_named
 
     return model_named(name)(**settings | dict(map(_setting, changes or [])))

@@ -116,7 +116,7 @@ class Reading:
         bool, typer.Option("--ordered", help="The rows are in the order of events.")
     ] = False
 
-    def read(self, path: Path, like: "Choices | None" = None) -> "Interactions":
+    def read(self, path: Path, like: Choices | None = None) -> Interactions:
         """Read a log, and say how."""
         from matchstage.data.reading.logs import read
         from matchstage.data.summary import describe_reading
@@ -169,7 +169,7 @@ def connected(address: str | None) -> Iterator[Any]:
         yield cluster
 
 
-def placed(model: "Recommender", device: str) -> "Recommender":
+def placed(model: Recommender, device: str) -> Recommender:
     if device == "cpu":
         # The models take a while to import.
         return model

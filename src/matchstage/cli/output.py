@@ -1,7 +1,5 @@
 """Lists to a file, a pipe or a terminal, a piece at a time."""
 
-from __future__ import annotations
-
 import io
 import sys
 from collections.abc import Iterable

@@ -174,7 +174,7 @@ def _open(
     output: Path | None,
     histories: Path | None = None,
     encoding: str | None = None,
-) -> tuple["Recommender", dict[str, Any]]:
+) -> tuple[Recommender, dict[str, Any]]:
     from matchstage.recommender.recommender import load
 
     if output:
@@ -185,7 +185,7 @@ def _open(
     return fitted, {name: _ids(fitted, paths, encoding) for name, paths in files.items() if paths}
 
 
-def _ids(fitted: "Recommender", paths: list[Path], encoding: str | None) -> list[str]:
+def _ids(fitted: Recommender, paths: list[Path], encoding: str | None) -> list[str]:
     from matchstage.data.reading.lists import read_id_list
 
     ids = [id_ for path in paths for id_ in read_id_list(path, fitted.items, encoding)]
@@ -197,7 +197,7 @@ def _ids(fitted: "Recommender", paths: list[Path], encoding: str | None) -> list
     return ids
 
 
-def _write_one(hits: "Hits", owner: str | None, output: Path | None) -> None:
+def _write_one(hits: Hits, owner: str | None, output: Path | None) -> None:
     _note_unknown(hits.unknown, hits.fallback)
     lists.write([hits.table(owner and owner.strip().encode(errors="replace").decode())], output)
 

@@ -78,7 +78,7 @@ def compare(
         ms.write_report(found, report)
 
 
-def show(found: "Comparison") -> None:
+def show(found: Comparison) -> None:
     print(printable(found.verdict))
     header, rows = found.table()
     # In two, so that each fits 80 columns.

@@ -10,14 +10,12 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 from unittest.mock import patch
 
 from matchstage import machine
 from matchstage.errors import InputError
 
-T = TypeVar("T")
-R = TypeVar("R")
 ON_WORKERS = {
     "POLARS_MAX_THREADS": "1",
     # After a node's death, Ray Train first waits this long for a team of the earlier size.
@@ -64,7 +62,7 @@ class Cluster:
     def width(self, device: str = "cpu") -> int:
         return sum(self.nodes(device))
 
-    def map(self, work: Callable[[T], R], parts: Sequence[T], device: str = "cpu") -> list[R]:
+    def map[T, R](self, work: Callable[[T], R], parts: Sequence[T], device: str = "cpu") -> list[R]:
         """A task for each part, on one core. One whose node dies runs again."""
         import ray.data
 

@@ -4,7 +4,6 @@ import logging
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TypeVar
 
 import numpy as np
 
@@ -20,7 +19,6 @@ from matchstage.errors import InputError
 from matchstage.machine import require_memory
 from matchstage.storage import archive, parts
 
-R = TypeVar("R")
 notes = logging.getLogger(__name__)
 
 

@@ -12,7 +12,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import polars as pl
 
@@ -30,7 +30,6 @@ from matchstage.data.reading.times import LOWEST
 from matchstage.errors import InputError
 from matchstage.storage.atomic import write_parquet
 
-R = TypeVar("R")
 SHARD = "\0shard"
 ROWS_A_TASK = 500_000
 TASKS_A_CORE = 4
@@ -62,7 +61,7 @@ class Shards:
     events: int = 0
     """This and `left_out` are known after a `map`."""
 
-    def map(self, work: Callable[[int, Interactions], R], device: str = "cpu") -> list[R]:
+    def map[R](self, work: Callable[[int, Interactions], R], device: str = "cpu") -> list[R]:
         """Over the shards that have events. All run again if they read their ids differently."""
 
         def task(shard: int) -> tuple[Choices | None, Any, Any, int]:

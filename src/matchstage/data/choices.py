@@ -1,7 +1,5 @@
 """How a log was read. A model stores these choices, so later files are read the same way."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 ROLES = ("user", "item", "time", "position", "value")

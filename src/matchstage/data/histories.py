@@ -1,7 +1,5 @@
 """A batch of histories: the only kind of query."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
 

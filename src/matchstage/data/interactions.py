@@ -1,7 +1,5 @@
 """A log that has been read: who touched what, as dense integers with their vocabularies."""
 
-from __future__ import annotations
-
 import logging
 from dataclasses import dataclass, field, replace
 from functools import cached_property

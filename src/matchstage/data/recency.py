@@ -52,7 +52,8 @@ def present(times: Ints) -> float:
 
 def touches(sets: Histories, items: int, now: float, half_life: float | None) -> Floats:
     """(2, items): each item's users, and the same with age counted. Parts of a log add up."""
-    counts = recent = np.bincount(sets.items, minlength=items)
+    counts = np.bincount(sets.items, minlength=items)
+    recent: Floats = counts.astype(float)
     if sets.times is not None and half_life is not None:
         recent = np.bincount(sets.items, fading(sets.times, now, half_life), items)
     return np.array([counts, recent], float)

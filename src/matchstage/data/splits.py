@@ -1,10 +1,8 @@
 """Ways to hide part of a log: whole users, the latest period, last items, or whole sessions."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from datetime import timedelta
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal
 
 import numpy as np
 
@@ -15,7 +13,7 @@ from matchstage.data.reading.logs import read
 from matchstage.data.recency import newest
 from matchstage.errors import InputError, whole_number
 
-Hide: TypeAlias = Literal["items", "events", "latest"]
+type Hide = Literal["items", "events", "latest"]
 DAY = timedelta(days=1)
 TARGET_SHARE = 5
 """One in this many of a held-out user's items is a target, and at least one."""

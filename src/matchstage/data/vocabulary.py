@@ -1,7 +1,5 @@
 """The edge between outside ids, which are text, and dense row numbers."""
 
-from __future__ import annotations
-
 import re
 import zlib
 from collections.abc import Sequence

@@ -1,22 +1,20 @@
 """What every encoder does."""
 
 from dataclasses import dataclass
-from typing import ClassVar, Protocol, TypeVar
+from typing import ClassVar, Protocol
 
 import numpy as np
 
 from matchstage.data.histories import Histories
 from matchstage.index.base import Queries
 
-Q_co = TypeVar("Q_co", covariant=True)
 
-
-class Encoder(Protocol[Q_co]):
+class Encoder[Q](Protocol):
     """A dataclass whose fields are all that the model file keeps of it."""
 
     kind: ClassVar[str]
 
-    def encode(self, histories: Histories) -> Q_co:
+    def encode(self, histories: Histories) -> Q:
         """A query for each history. None of them is empty, and all their items are known."""
         ...
 

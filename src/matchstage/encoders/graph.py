@@ -2,13 +2,13 @@
 
 from collections.abc import Callable
 from functools import lru_cache
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
 from matchstage.arrays import Floats
 
-Network: TypeAlias = bytes | Callable[[Floats], Floats]
+type Network = bytes | Callable[[Floats], Floats]
 """An ONNX graph or, during training, the live module that it will be exported from."""
 
 

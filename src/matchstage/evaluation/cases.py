@@ -1,7 +1,5 @@
 """Test cases: a history, and the items that should follow it."""
 
-from __future__ import annotations
-
 import logging
 from dataclasses import dataclass, replace
 

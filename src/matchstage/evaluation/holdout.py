@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from datetime import timedelta
 from functools import cached_property
-from typing import Literal, TypeAlias
+from typing import Literal
 
 import numpy as np
 
@@ -14,7 +14,7 @@ from matchstage.data.recency import newest
 from matchstage.errors import InputError
 from matchstage.evaluation.cases import Cases, held_out_cases, renumbered
 
-Kind: TypeAlias = Literal["users", "time", "sessions", "last"]
+type Kind = Literal["users", "time", "sessions", "last"]
 
 LATE_SHARE = 0.1
 RETURNING_SHARE = 0.5

@@ -42,14 +42,14 @@ def at_cutoffs(hits: Mask, targets: Ints, cutoffs: list[int]) -> dict[str, Float
 
 def discounts(places: int, reachable: Ints) -> tuple[Floats, Floats]:
     """A hit's gain at each place, and each case's total if it hit all the targets that it can."""
-    gains = 1 / np.log2(np.arange(max(places, reachable.max())) + 2)
+    gains = 1 / np.log2(np.arange(max(places, int(reachable.max()))) + 2)
     return gains[:places], np.cumsum(gains)[reachable - 1]
 
 
 def per_case(hits: Mask, targets: Ints, k: int) -> dict[str, Floats]:
     """The figures at k, from the hits and each case's number of targets, known or not."""
     hits = hits[:, :k]
-    reachable = np.minimum(targets, min(k, targets.max()))
+    reachable = np.minimum(targets, min(k, int(targets.max())))
     gains, ideal = discounts(hits.shape[1], reachable)
     found = hits.sum(1)
     return {

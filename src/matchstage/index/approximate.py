@@ -2,14 +2,14 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import Self, TypeAlias
+from typing import Self
 
 from matchstage.arrays import Floats
 from matchstage.index.base import Queries, Top
 from matchstage.index.exact import ExactIndex
 from matchstage.index.filters import Filter
 
-Effort: TypeAlias = dict[str, float]
+type Effort = dict[str, float]
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

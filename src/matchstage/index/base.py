@@ -1,9 +1,7 @@
 """What goes into every index, and what comes out."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
-from typing import ClassVar, NamedTuple, Protocol, TypeVar
+from typing import ClassVar, NamedTuple, Protocol
 
 import numpy as np
 
@@ -11,7 +9,6 @@ from matchstage.arrays import FLOAT32, INT32, Floats, Ints
 from matchstage.index.filters import Filter
 
 NO_ITEM = -1
-Q_contra = TypeVar("Q_contra", contravariant=True)
 
 
 @dataclass(eq=False, slots=True)
@@ -58,17 +55,17 @@ class Top(NamedTuple):
         return cls(np.full((batch, k), NO_ITEM, np.int32), np.full((batch, k), -np.inf, np.float32))
 
 
-class Index(Protocol[Q_contra]):
+class Index[Q](Protocol):
     """A dataclass whose fields are all that the model file keeps of it."""
 
     kind: ClassVar[str]
 
     def __len__(self) -> int: ...
 
-    def search(self, queries: Q_contra, k: int, where: Filter) -> Top:
+    def search(self, queries: Q, k: int, where: Filter) -> Top:
         """The best k items that pass the filter."""
         ...
 
-    def score(self, queries: Q_contra, rows: Ints) -> Floats:
+    def score(self, queries: Q, rows: Ints) -> Floats:
         """The exact scores of named items: (batch, count) -> (batch, count)."""
         ...

@@ -39,7 +39,7 @@ class ExactIndex:
     """(items,)."""
 
     @classmethod
-    def build(cls, vectors: Floats, bias: Floats) -> "ExactIndex":
+    def build(cls, vectors: Floats, bias: Floats) -> ExactIndex:
         """From (items, n) and (items,)."""
         return cls(
             np.asarray(vectors, np.float32, order="C"), np.asarray(bias, np.float32, order="C")
@@ -49,7 +49,7 @@ class ExactIndex:
         return len(self.vectors)
 
     @property
-    def exact(self) -> "ExactIndex":
+    def exact(self) -> ExactIndex:
         """The same items under plain exact search, whatever kind of index this is."""
         return ExactIndex(self.vectors, self.bias)
 

@@ -1,10 +1,8 @@
 """Which items a search may return, and how a kernel asks."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 from numba.extending import register_jitable
@@ -15,7 +13,7 @@ from matchstage.data.histories import Histories
 from matchstage.index.hashing import VACANT, new_slots, slot
 from matchstage.kernels import inlined, kernel
 
-Sieve: TypeAlias = tuple[Ints, bool, Ints, Ints]
+type Sieve = tuple[Ints, bool, Ints, Ints]
 """A filter for kernels: `Allowed`'s bits and sense, then the barred offsets and items."""
 
 _NO_BITS, _NO_OFFSETS, _NO_ITEMS = (

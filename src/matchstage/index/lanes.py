@@ -42,7 +42,7 @@ def _operation(result: Any) -> Callable[[Callable[..., Any]], Callable[..., Any]
                 return value if kind == _LANES else context.cast(builder, value, kind, types.int64)
 
             values = cgutils.unpack_tuple(builder, packed[0])
-            made = emit(builder, *map(convert, signature.args[0], values))
+            made = emit(builder, *map(convert, signature.args[0], values, strict=True))
             return context.get_dummy_value() if result == types.none else made
 
         def typed(_: Any, *arguments: Any) -> Any:

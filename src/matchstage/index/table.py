@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import ClassVar, Self, TypeAlias
+from typing import ClassVar, Self
 
 import numpy as np
 
@@ -13,7 +13,7 @@ from matchstage.index.ordering import write_best
 from matchstage.index.pools import Pool, cut_for, keep_above, new_pool
 from matchstage.kernels import inlined, kernel
 
-Rows: TypeAlias = tuple[Ints, Ints, Floats]
+type Rows = tuple[Ints, Ints, Floats]
 """A sparse matrix for kernels: offsets, columns and values."""
 SCANNING_RATIO = 2
 """A query that reads items / this many entries scans every sum, and tracks none."""
@@ -32,7 +32,7 @@ class Triggers:
     def __len__(self) -> int:
         return len(self.offsets) - 1
 
-    def between(self, first: int, last: int) -> "Triggers":
+    def between(self, first: int, last: int) -> Triggers:
         return Triggers(self.offsets[first : last + 1], self.items, self.weights)
 
     @property

@@ -1,7 +1,5 @@
 """What every model shares: typed settings, and the way from a log to a recommender."""
 
-from __future__ import annotations
-
 import logging
 import os
 from abc import abstractmethod

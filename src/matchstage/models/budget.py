@@ -5,11 +5,11 @@ import re
 import time
 from dataclasses import dataclass
 from datetime import timedelta
-from typing import Any, TypeAlias
+from typing import Any
 
 from matchstage.errors import InputError
 
-Duration: TypeAlias = str | float | timedelta
+type Duration = str | float | timedelta
 SECONDS = {
     name: seconds
     for names, seconds in {
@@ -50,7 +50,7 @@ class Deadline:
     at: float = math.inf
 
     @classmethod
-    def after(cls, budget: Duration | None) -> "Deadline":
+    def after(cls, budget: Duration | None) -> Deadline:
         return cls() if budget is None else cls.within(seconds(budget, "budget"))
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -58,7 +58,7 @@ class Deadline:
         return Deadline.within, (self.left,)
 
     @classmethod
-    def within(cls, left: float) -> "Deadline":
+    def within(cls, left: float) -> Deadline:
         return cls(time.monotonic() + left)
 
     @property
@@ -66,10 +66,10 @@ class Deadline:
         """In seconds."""
         return max(self.at - time.monotonic(), 0)
 
-    def earlier(self, by: float) -> "Deadline":
+    def earlier(self, by: float) -> Deadline:
         return Deadline(self.at - by)
 
-    def share(self, share: float) -> "Deadline":
+    def share(self, share: float) -> Deadline:
         """When that much of the time now left is gone."""
         return self if self.at == math.inf else self.earlier((1 - share) * self.left)
 

@@ -1,6 +1,6 @@
 """What `tune` may try for a setting. A tuple lists choices."""
 
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 
 class Between(NamedTuple):
@@ -10,4 +10,4 @@ class Between(NamedTuple):
     high: float
 
 
-Space: TypeAlias = dict[str, Between | tuple[Any, ...]]
+type Space = dict[str, Between | tuple[Any, ...]]

@@ -30,7 +30,7 @@ class Lists(NamedTuple):
     """A bit for each place whose channel gave the item."""
 
     @classmethod
-    def empty(cls, batch: int, k: int) -> "Lists":
+    def empty(cls, batch: int, k: int) -> Lists:
         return cls(*Top.empty(batch, k), *np.zeros((2, batch, k), np.uint8))
 
 

@@ -116,7 +116,7 @@ def _earlier(folder: Path, names: list[str]) -> set[str]:
     present = {path.name for path in folder.glob("*")}
     try:
         ours = {*json.loads((folder / MANIFEST).read_bytes())["files"], MANIFEST}
-    except (FileNotFoundError, ValueError, LookupError, TypeError):
+    except FileNotFoundError, ValueError, LookupError, TypeError:
         ours = set()
     if others := sorted(present.intersection([*names, MANIFEST]) - ours):
         raise InputError(

@@ -1,7 +1,5 @@
 """The one path from histories to lists. Early stopping, evaluation and serving all take it."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 import numpy as np

@@ -1,14 +1,12 @@
 """A fitted model: ids in, ids out."""
 
-from __future__ import annotations
-
 import logging
 import os
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -39,8 +37,8 @@ from matchstage.storage import archive, parts
 if TYPE_CHECKING:
     import polars as pl
 
-Ids: TypeAlias = Iterable[Any]
-Asked: TypeAlias = Sequence[tuple[Ids, Any]]
+type Ids = Iterable[Any]
+type Asked = Sequence[tuple[Ids, Any]]
 """For each history, its items and its user, who may be None."""
 notes = logging.getLogger(__name__)
 
@@ -101,7 +99,10 @@ class Recommender:
         ids = self.items.take(rows[:k])
         names = [None] * len(ids) if self.names is None else self.names.take(rows[:k])
         return Explanation(
-            id_, score, list(map(Reason, ids, falls.tolist(), channels, names)), unknown
+            id_,
+            score,
+            list(map(Reason, ids, falls.tolist(), channels, names, strict=False)),
+            unknown,
         )
 
     def interests(

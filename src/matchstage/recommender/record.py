@@ -1,13 +1,13 @@
 """What a model says about itself."""
 
 from dataclasses import dataclass, field
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal
 
 from matchstage.data.choices import Choices
 from matchstage.errors import InputError
 from matchstage.index.choosing import RECALL
 
-Seen: TypeAlias = Literal["keep", "drop"]
+type Seen = Literal["keep", "drop"]
 
 
 def drops(seen: Seen | None, learned: Seen) -> bool:

@@ -1,7 +1,5 @@
 """Lists as callers receive them: one as Hits, many as a table."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from itertools import accumulate, pairwise, starmap
 from typing import TYPE_CHECKING, NamedTuple
@@ -151,7 +149,7 @@ def interests_table(interests: list[Interest], named: bool) -> pl.DataFrame:
     return table if named else table.drop("name")
 
 
-_Picked = tuple[list[str] | list[str | None], Ints]
+type _Picked = tuple[list[str] | list[str | None], Ints]
 """Distinct texts, and which of them each row has."""
 
 

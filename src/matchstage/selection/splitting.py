@@ -11,7 +11,7 @@ from matchstage.models.budget import seconds
 
 def named_holdout(log: Interactions, split: str, seed: int) -> Holdout:
     name, colon, length = (part.strip() for part in str(split).lower().partition(":"))
-    if name not in ("auto", *get_args(Kind)) or (colon and name != "time"):
+    if name not in ("auto", *get_args(Kind.__value__)) or (colon and name != "time"):
         raise InputError(
             f"There is no split {split!r}. Choose auto, users, sessions, last, time or time:30d."
         )

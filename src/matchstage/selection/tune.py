@@ -86,12 +86,13 @@ def tune(
         last = deadline if isinstance(tuned, Neural) else Deadline()
         whole = replace(job, log=log, drop_seen=not log.repeats, deadline=last)
         # This machine has more cores than a task gets, but perhaps no GPU.
+        fitted: Recommender
         (fitted,) = (ThisMachine() if device == "cpu" else workers).map(
             tuned.recommender, [whole], device
         )
         figures = {metrics.FIGURE: best.value, f"untuned {metrics.FIGURE}": done[0].value}
         figures |= {"trials": len(done), "cases": len(cases)}
-        record = replace(fitted.record, validation=figures)  # type: ignore[arg-type]
+        record = replace(fitted.record, validation=figures)
         return replace(fitted, record=record).with_index()
 
 

@@ -1,10 +1,7 @@
 """Who runs the fits of a comparison or a search."""
 
 from collections.abc import Callable, Iterable, Sequence
-from typing import Protocol, TypeVar
-
-T = TypeVar("T")
-R = TypeVar("R")
+from typing import Protocol
 
 
 class Workers(Protocol):
@@ -12,12 +9,12 @@ class Workers(Protocol):
         """How many fits run at once."""
         ...
 
-    def map(self, work: Callable[[T], R], parts: Sequence[T], device: str) -> Iterable[R]: ...
+    def map[T, R](self, work: Callable[[T], R], parts: Sequence[T], device: str) -> Iterable[R]: ...
 
 
 class ThisMachine:
     def width(self, device: str) -> int:
         return 1
 
-    def map(self, work: Callable[[T], R], parts: Sequence[T], device: str) -> Iterable[R]:
+    def map[T, R](self, work: Callable[[T], R], parts: Sequence[T], device: str) -> Iterable[R]:
         return map(work, parts)

@@ -5,7 +5,7 @@ import hmac
 import ipaddress
 from collections.abc import Awaitable, Callable
 from functools import lru_cache
-from typing import Any, TypeAlias
+from typing import Any
 from urllib.parse import urlsplit
 
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
@@ -17,8 +17,8 @@ LARGEST_BODY = 8 * 2**20
 LARGEST_HEAD = 2**16
 BODY_SECONDS = 15
 
-Headers: TypeAlias = dict[bytes, bytes]
-Receive: TypeAlias = Callable[[], Awaitable[dict[str, Any]]]
+type Headers = dict[bytes, bytes]
+type Receive = Callable[[], Awaitable[dict[str, Any]]]
 
 
 def is_loopback(host: str) -> bool:

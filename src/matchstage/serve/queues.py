@@ -9,12 +9,11 @@ import time
 from collections import deque
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, TypeVar
+from typing import Any
 
 from matchstage import machine
 from matchstage.serve.schema import Listed, Recommend, Refusal
 
-T = TypeVar("T")
 RANKED_AT_ONCE = 64
 LIST_PATIENCE, SLOW_PATIENCE = 1.0, 5.0
 """Seconds in a queue, after which a request is shed."""
@@ -29,7 +28,7 @@ class ListQueue:
         self._rank = rank
         self._waiting: deque[tuple[Recommend, asyncio.Future[Listed], float]] = deque()
 
-    def __call__(self, request: Recommend) -> "asyncio.Future[Listed]":
+    def __call__(self, request: Recommend) -> asyncio.Future[Listed]:
         loop = asyncio.get_running_loop()
         if not self._waiting:
             loop.call_soon(self._flush)
@@ -63,7 +62,7 @@ class SlowQueue:
     def __init__(self) -> None:
         self._thread = ThreadPoolExecutor(1, initializer=machine.keep_to_one_thread)
 
-    async def __call__(self, work: Callable[..., T], *arguments: Any) -> T:
+    async def __call__[T](self, work: Callable[..., T], *arguments: Any) -> T:
         job = self._thread.submit(work, *arguments)
         await asyncio.wait([answer := asyncio.wrap_future(job)], timeout=SLOW_PATIENCE)
         # Only one that has not started can be cancelled.

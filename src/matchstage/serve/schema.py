@@ -1,6 +1,6 @@
 """What requests and answers look like. Validation and the OpenAPI document both read this."""
 
-from typing import Annotated, Any, NotRequired
+from typing import Annotated, Any, NotRequired, TypedDict
 
 from pydantic import (
     BaseModel,
@@ -10,7 +10,6 @@ from pydantic import (
     StringConstraints,
     WithJsonSchema,
 )
-from typing_extensions import TypedDict
 
 from matchstage.recommender.record import Seen
 
@@ -162,7 +161,7 @@ class Refusal(Exception):
         self.status, self.problem = status, Problem(error=error, field=field)
 
     @classmethod
-    def of(cls, fault: Any) -> "Refusal":
+    def of(cls, fault: Any) -> Refusal:
         """From one of pydantic's errors."""
         field = ".".join(str(part)[:60] for part in fault["loc"]) or "body"
         status = 400 if fault["type"] == "json_invalid" else 422

@@ -31,7 +31,7 @@ class Stamp(NamedTuple):
     changed: int
 
     @classmethod
-    def of(cls, file: Path | int) -> "Stamp | None":
+    def of(cls, file: Path | int) -> Stamp | None:
         try:
             status = os.stat(file)  # noqa: PTH116
         except OSError:

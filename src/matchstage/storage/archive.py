@@ -12,7 +12,7 @@ import zipfile
 import zlib
 from functools import cache
 from pathlib import Path
-from typing import IO, Any, TypeAlias
+from typing import IO, Any
 
 import numpy as np
 from numpy.lib import format as npy
@@ -21,7 +21,7 @@ from matchstage.errors import InputError
 from matchstage.storage import large
 from matchstage.storage.atomic import replacing
 
-Tree: TypeAlias = dict[str, Any]
+type Tree = dict[str, Any]
 """Nested dicts and lists whose leaves are JSON values, arrays or bytes (ONNX graphs)."""
 
 FORMAT = 1

@@ -6,7 +6,6 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import islice
-from typing import TypeAlias
 
 import polars as pl
 
@@ -16,7 +15,7 @@ SEPARATORS = ",;\t|"
 HEADER_SEARCH_LINES = 100
 MOVIELENS_HEADER = b"user\titem\trating\ttimestamp\n"
 
-Recognise: TypeAlias = Callable[[Sequence[str]], int]
+type Recognise = Callable[[Sequence[str]], int]
 """How many of the wanted columns a row names."""
 
 

@@ -98,5 +98,5 @@ def _records(data: bytes, name: str, in_one_list: bool) -> pl.DataFrame:
 def _is_object(line: bytes) -> bool:
     try:
         return isinstance(json.loads(line), dict)
-    except (ValueError, RecursionError):
+    except ValueError, RecursionError:
         return False

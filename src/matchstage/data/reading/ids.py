@@ -27,7 +27,7 @@ class Ids:
     """For each row of the source. UNKNOWN where it has no id."""
     verbatim: bool
 
-    def among(self, kept: Mask) -> "Ids":
+    def among(self, kept: Mask) -> Ids:
         """Of these rows of the source. Ids seen only in the others leave the vocabulary."""
         if kept.all():
             return self

@@ -36,7 +36,7 @@ class Study:
     def of(
         cls, channels: list[Channel], traits: Floats, ordered: bool, cases: Cases, drop_seen: bool,
         seed: int,
-    ) -> "Study | None":  # fmt: skip
+    ) -> Study | None:  # fmt: skip
         """None if there is too little to learn from."""
         if len(cases) < LEAST_LESSONS:
             return None

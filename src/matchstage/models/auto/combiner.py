@@ -65,7 +65,7 @@ class Lessons:
     def __len__(self) -> int:
         return len(self.examples)
 
-    def of_cases(self, cases: Mask) -> "Lessons":
+    def of_cases(self, cases: Mask) -> Lessons:
         rows = cases[self.examples.lists.owners]
         return Lessons(
             self.examples.take(np.flatnonzero(cases)), self.shifts[rows], self.wanted[rows]

@@ -61,12 +61,12 @@ class Examples:
     def lists(self) -> Histories:
         return Histories(self.candidates.offsets, self.candidates.items)
 
-    def take(self, cases: Ints) -> "Examples":
+    def take(self, cases: Ints) -> Examples:
         places = Histories(self.lists.offsets, np.arange(len(self.lists.items))).take(cases)
         candidates = self._picked(places.offsets, places.items, cases)
         return Examples(candidates, self.targets.take(cases), self.users[cases], self.channels)
 
-    def where(self, keep: Mask) -> "Examples":
+    def where(self, keep: Mask) -> Examples:
         """With only the candidates marked."""
         offsets = offsets_of(keep)[self.lists.offsets]
         candidates = self._picked(offsets, np.flatnonzero(keep), slice(None))
@@ -76,7 +76,7 @@ class Examples:
         each: list[Any] = [part.take(places, 0) for part in self.candidates[1:-1]]
         return Candidates._make([offsets, *each, self.candidates.context[cases]])
 
-    def given_by(self, kept: list[int]) -> "Examples":
+    def given_by(self, kept: list[int]) -> Examples:
         """With the candidates that these channels give."""
         return self.where(self.candidates.found & sum(1 << at for at in kept) > 0)
 

@@ -125,8 +125,8 @@ class Autoencoder(Neural):
         return histories.take(np.flatnonzero(~held)), Cases.of_sets(past, future).unseen()
 
     def trainer(
-        self, histories: Histories, items: int, hardware: "Hardware", rng: np.random.Generator
-    ) -> "Trainer":
+        self, histories: Histories, items: int, hardware: Hardware, rng: np.random.Generator
+    ) -> Trainer:
         from matchstage.models.autoencoders.trainer import AutoencoderTrainer
 
         return AutoencoderTrainer(self, histories, items, hardware, rng)

@@ -117,7 +117,7 @@ class Network(nn.Module):
         """A table's rows as they are searched."""
         if self.half_space:
             rows = torch.cat([rows[:, :-1], rows[:, -1:].exp()], 1)
-        return _UnitRows.apply(rows) if self.settings.scale else rows  # type: ignore[no-untyped-call]
+        return _UnitRows.apply(rows) if self.settings.scale else rows
 
     def flat(self, vectors: Tensor) -> Tensor:
         """Item vectors in the queries' space, where a score is an inner product."""

@@ -105,7 +105,7 @@ class GRU4Rec(Neural):
     """Adagrad's rate."""
     patience: PositiveInt | None = 1
 
-    def __new__(cls, /, **settings: Any) -> "GRU4Rec":
+    def __new__(cls, /, **settings: Any) -> GRU4Rec:
         heads: dict[str, type[GRU4Rec]] = {"fc": GRU4RecFC, "matrix": GRU4RecMatrix}
         if str(settings.get("head", "vector")) not in ("vector", *heads):
             raise InputError(f"head is vector, fc or matrix, not {settings['head']!r}.")
@@ -143,8 +143,8 @@ class GRU4Rec(Neural):
         return histories.take(np.flatnonzero(~held)), cases
 
     def trainer(
-        self, histories: Histories, items: int, hardware: "Hardware", rng: np.random.Generator
-    ) -> "Trainer":
+        self, histories: Histories, items: int, hardware: Hardware, rng: np.random.Generator
+    ) -> Trainer:
         from matchstage.models.sessions.trainer import SessionTrainer
 
         return SessionTrainer(self, histories, items, hardware, rng)

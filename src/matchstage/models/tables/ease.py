@@ -33,7 +33,7 @@ POWER = 0.25
 ROWS_AT_ONCE = 256
 
 
-def table(settings: "EASE", sets: Histories, weights: Floats, rise: Floats, job: Job) -> TableIndex:
+def table(settings: EASE, sets: Histories, weights: Floats, rise: Floats, job: Job) -> TableIndex:
     items = len(rise)
     counts = np.bincount(sets.items, weights**2, items).astype(np.float64)
     ridge = settings.ridge or RIDGE_BY_COUNT * counts.mean()

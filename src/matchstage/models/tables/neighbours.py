@@ -5,7 +5,7 @@ query is the trigger's users. For sequences the query is the events near the tri
 """
 
 from collections.abc import Callable
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import numpy as np
 
@@ -25,9 +25,9 @@ AT_ONCE = 2**19
 """Entries of a run's queries and results."""
 
 
-Ask: TypeAlias = Callable[[Ints], Triggers]
+type Ask = Callable[[Ints], Triggers]
 """The queries of a run of triggers."""
-Run: TypeAlias = tuple[Ints, Ints, Floats]
+type Run = tuple[Ints, Ints, Floats]
 """A run of a table's rows: their lengths, targets and values."""
 
 
@@ -94,7 +94,7 @@ def table(counting: Counting, rise: Floats, top: int, deadline: Deadline) -> Tab
 
 def require_room(entries: Floats, top: int, besides: int = 0) -> None:
     job = f"A table of {top:,} neighbours for {len(entries):,} items"
-    require_memory(16 * entries.sum() + besides, job, "Keep fewer, as with --set top=50.")
+    require_memory(16 * float(entries.sum()) + besides, job, "Keep fewer, as with --set top=50.")
 
 
 def best(searched: TableIndex, queries: Triggers, triggers: Ints, top: int, scales: Floats) -> Run:

@@ -1,7 +1,5 @@
 """Where training runs, and in what precision."""
 
-from __future__ import annotations
-
 import os
 import threading
 from collections.abc import Iterator

@@ -5,7 +5,7 @@ import math
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, field, replace
-from typing import Any, Protocol, TypeAlias
+from typing import Any, Protocol
 
 import numpy as np
 import torch
@@ -37,7 +37,7 @@ EXPORT_SECONDS = 0.5
 DIVERGED_LOSS = 10
 """Times the first step's loss, which is about that of guessing."""
 
-Step: TypeAlias = Callable[[float], Tensor]
+type Step = Callable[[float], Tensor]
 """Takes the share of the learning rates to use, and returns the loss for each target."""
 
 notes = logging.getLogger(__name__)

@@ -2,14 +2,11 @@
 
 import time
 from collections.abc import Iterator, Sequence
-from typing import TypeVar
 
 from rich import progress
 from rich.console import Console
 
 from matchstage.models.base import Job
-
-T = TypeVar("T")
 
 
 class Progress:
@@ -20,7 +17,7 @@ class Progress:
         self._figure = ""
         self._started = time.monotonic()
 
-    def track(self, label: str, steps: Sequence[T]) -> Iterator[T]:
+    def track[T](self, label: str, steps: Sequence[T]) -> Iterator[T]:
         columns = (
             progress.TextColumn(label),
             progress.BarColumn(),

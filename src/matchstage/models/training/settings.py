@@ -120,6 +120,6 @@ class Neural(Model):
 
     @abstractmethod
     def trainer(
-        self, histories: Histories, items: int, hardware: "Hardware", rng: np.random.Generator
-    ) -> "Trainer":
+        self, histories: Histories, items: int, hardware: Hardware, rng: np.random.Generator
+    ) -> Trainer:
         """A network at its starting weights."""

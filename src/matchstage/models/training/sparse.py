@@ -1,7 +1,5 @@
 """A sparse matrix times a dense one, so that no 0/1 input is ever built densely."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 import numpy as np

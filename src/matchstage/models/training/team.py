@@ -2,16 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TypeVar
 
 import numpy as np
 import torch
 from torch import Tensor, distributed
 
 from matchstage.arrays import Ints
-
-N = TypeVar("N", int, float)
-Rows = TypeVar("Rows", bound=Tensor | None)
 
 
 @dataclass(frozen=True)
@@ -21,7 +17,7 @@ class Team:
     size: int = 1
     rank: int = 0
 
-    def each(self, number: N) -> list[N]:
+    def each[N: (int, float)](self, number: N) -> list[N]:
         if self.size == 1:
             return [number]
         numbers = torch.zeros(self.size, dtype=torch.float64)
@@ -29,7 +25,7 @@ class Team:
         distributed.all_reduce(numbers)
         return [type(number)(one) for one in numbers.tolist()]
 
-    def total(self, number: N) -> N:
+    def total[N: (int, float)](self, number: N) -> N:
         return sum(self.each(number))
 
     def counts(self, items: Ints, count: int) -> Ints:
@@ -42,7 +38,7 @@ class Team:
         parts = flat.split([tensor.numel() for tensor in tensors])  # type: ignore[no-untyped-call]
         return [part.view(tensor.shape) for part, tensor in zip(parts, tensors, strict=True)]
 
-    def summed_rows(self, rows: Rows, values: Tensor) -> tuple[Rows, Tensor]:
+    def summed_rows[Rows: Tensor | None](self, rows: Rows, values: Tensor) -> tuple[Rows, Tensor]:
         """The rows of a table that anyone names, with their sums. Only those rows travel."""
         if self.size == 1:
             return rows, values
@@ -66,7 +62,7 @@ class Team:
         parts = [own.new_empty(size, *own.shape[1:]) for size in sizes]
         parts[self.rank] = own.contiguous()
         sending = [distributed.broadcast(p, rank, async_op=True) for rank, p in enumerate(parts)]
-        for one in sending:
+        for one in filter(None, sending):
             one.wait()
         return parts
 

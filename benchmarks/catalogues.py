@@ -23,7 +23,7 @@ def grow(model: ms.Recommender, count: int, folder: Path) -> tuple[np.ndarray, n
     paths = folder / "vectors.npy", folder / "bias.npy"
     if not paths[1].exists():
         folder.mkdir(parents=True, exist_ok=True)
-        np.save(paths[1], _fill(model.ranker.channels[0].index, count, paths[0]))
+        np.save(paths[1], _fill(model.retriever.channels[0].index, count, paths[0]))
     return np.load(paths[0], mmap_mode="r"), np.load(paths[1], mmap_mode="r")
 
 
@@ -62,4 +62,4 @@ def real_queries(model: ms.Recommender, test: Path, count: int) -> Queries:
     sessions = log.histories.renumbered(model.item_rows(log.items.tolist()))
     sessions = sessions.take(rng.permutation(np.flatnonzero(sessions.lengths > 1))[:count])
     prefixes = sessions.spans(sessions.offsets[:-1], rng.integers(1, sessions.lengths))
-    return model.ranker.channels[0].encoder.encode(prefixes)
+    return model.retriever.channels[0].encoder.encode(prefixes)

@@ -149,7 +149,7 @@ def equality(data, scratch):
 
 
 def _table(model):
-    table = model.ranker.channels[0].index
+    table = model.retriever.channels[0].index
     return sparse.csr_array((table.values, table.targets, table.offsets), (len(table),) * 2)
 
 

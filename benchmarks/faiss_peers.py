@@ -9,7 +9,7 @@ import faiss
 import numpy as np
 
 from matchstage.index.base import Queries
-from matchstage.index.quadratic import flat_items, flat_queries
+from matchstage.index.kernels.quadratic import flat_items, flat_queries
 
 FLATTENED = [
     "IVF1024,SQ8",

@@ -59,7 +59,7 @@ def in_python(name, log, scratch):
     yield "all", model.recommend_many
     yield "similar all", lambda: list(model.similar_batches())
     yield "explain", lambda: model.explain(item, user=user, seen="keep")
-    if model.ranker.channels[0].form == "matrix":
+    if model.retriever.channels[0].form == "matrix":
         yield "interests", lambda: model.interests(user=user)
     yield "evaluate", lambda: ms.evaluate(model, sessions=held, k=20)
     yield "update", lambda: ms.update(model, day)

@@ -75,7 +75,7 @@ def parts_of(data, name):
 
 
 def hits_of_ours(model, cases):
-    return metrics.listed(model.ranker, cases, 100, drop_seen=True)[1]
+    return metrics.listed(model.retriever, cases, 100, drop_seen=True)[1]
 
 
 def hits_of_als(model, cases):

@@ -19,7 +19,7 @@ from benchmarks.servers import running, serving
 from matchstage.data.vocabulary import Vocabulary
 from matchstage.index.exact import ExactIndex
 from matchstage.recommender.channel import FALLBACK, popular_channel
-from matchstage.recommender.ranker import Ranker
+from matchstage.recommender.retriever import Retriever
 
 SECONDS, RATES = 6, (1_000, 2_000)
 SOAK_SECONDS, SWAPS = 300, 20
@@ -37,17 +37,17 @@ def million(data, scratch):
     if (path := scratch / "million.model").exists():
         return path
     model = ms.load(fitted(ms.GRU4RecMatrix(), data, SESSIONS, scratch))
-    (channel,), own = model.ranker.channels, len(model.items)
+    (channel,), own = model.retriever.channels, len(model.items)
     grown = grow(model, 10**6 - own, scratch / "grown")
     items, rows = Vocabulary.number(model.items.tolist() + [f"g{n}" for n in range(10**6 - own)])
     trained, order = (channel.index.vectors, channel.index.bias), np.argsort(rows)
     vectors, bias = (np.concatenate(pair)[order] for pair in zip(trained, grown, strict=True))
     encoder = replace(channel.encoder, table=vectors)
-    channel = replace(channel, encoder=encoder, index=ExactIndex(vectors, bias), taught=None)
-    shares = np.pad(model.ranker.popularity, (0, 10**6 - own))[order]
-    ranker = Ranker([channel], popular_channel(FALLBACK, shares))
+    channel = replace(channel, encoder=encoder, index=ExactIndex(vectors, bias), trained_items=None)
+    shares = np.pad(model.retriever.popularity, (0, 10**6 - own))[order]
+    retriever = Retriever([channel], popular_channel(FALLBACK, shares))
     histories = model.histories.renumbered(rows)
-    replace(model, items=items, ranker=ranker, histories=histories).with_index().save(path)
+    replace(model, items=items, retriever=retriever, histories=histories).with_index().save(path)
     return path
 
 

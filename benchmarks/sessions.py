@@ -56,10 +56,10 @@ def fit_each(given, name, models):
         started = time.perf_counter()
         model = settings().fit(train)
         took = time.perf_counter() - started
-        _, hits = metrics.listed(model.ranker, cases, K, model.drops(None))
+        _, hits = metrics.listed(model.retriever, cases, K, model.drops(None))
         figures = metrics.per_case(hits, cases.targets.lengths, K)
         repeats = cases.events.spans(cases.starts, cases.lengths).holds(cases.targets)
-        index = model.ranker.channels[0].index
+        index = model.retriever.channels[0].index
         size = (index.vectors.nbytes + index.bias.nbytes * index.bias.any()) / len(index)
         np.savez(path, **figures, users=cases.users, repeats=repeats, size=size)
         means = " / ".join(f"{100 * figures[key].mean():.2f}" for key in ("recall", "mrr"))

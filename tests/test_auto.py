@@ -16,7 +16,7 @@ from matchstage.models import budget
 from matchstage.models.auto import choice, combiner, search
 from matchstage.models.auto.examples import Examples, traits
 from matchstage.models.base import Job
-from matchstage.models.tables import ease
+from matchstage.models.tables import ease_solver
 from matchstage.models.training.loop import Run
 from tests.logs import START, histories_of, log_of, repeat_shop
 
@@ -46,9 +46,9 @@ def test_one_file_matches_the_best_single_model_under_both_rules(blend, weeks):
 
 def test_a_candidate_knows_its_channels(blend):
     hits, names = blend.recommend(user="u1", k=100), list(blend.record.channels)
-    assert names == blend.ranker.sources[:-1]
-    for name, channel in zip(names, blend.ranker.channels, strict=True):
-        alone = replace(blend, ranker=replace(blend.ranker, channels=[channel], blend=None))
+    assert names == blend.retriever.sources[:-1]
+    for name, channel in zip(names, blend.retriever.channels, strict=True):
+        alone = replace(blend, retriever=replace(blend.retriever, channels=[channel], blend=None))
         own = alone.recommend(user="u1", k=100)
         given = {item for item, by in zip(own.items, own.channels, strict=True) if by == name}
         assert [name in by for by in hits.found_by] == [item in given for item in hits.items]
@@ -193,7 +193,7 @@ class TestBudget:
         assert list(ms.Auto().fit(log, budget=1e-6).record.channels) == ["popular"]
 
     def test_the_last_fit_takes_the_solver_that_had_time(self, log, monkeypatch):
-        monkeypatch.setattr(ease, "SLOW_FLOPS", 1)
+        monkeypatch.setattr(ease_solver, "SLOW_FLOPS", 1)
         monkeypatch.setattr(search, "members", lambda *_: [ms.Popular(), ms.EASE()])
         assert TABLES.fit(log, budget="1h").record.channels["ease"]["solver"] == "sparse"
         assert ms.tune(log, "ease", budget="1h", trials=1).record.settings["solver"] == "sparse"
@@ -271,7 +271,9 @@ def test_an_update_moves_a_combiner_towards_what_users_do_now(monkeypatch):
     moved = figure()
     monkeypatch.setattr(combiner, "NUDGE_RATE", 0)
     standing = figure()
-    monkeypatch.setattr("matchstage.models.updating.nudged", lambda model, *_: model.ranker.blend)
+    monkeypatch.setattr(
+        "matchstage.models.updating.nudged", lambda model, *_: model.retriever.blend
+    )
     assert standing == pytest.approx(figure(), abs=1e-3)
     assert moved > 1.1 * standing
 

@@ -11,13 +11,13 @@ import matchstage as ms
 from benchmarks.plain import PlainRecVAE
 from matchstage.data.histories import Histories
 from matchstage.evaluation import metrics
-from matchstage.models.autoencoders.settings import Phase
+from matchstage.models.autoencoders.base import Phase
 from matchstage.models.autoencoders.tables import spectral_tables
 from matchstage.models.base import Job
 from matchstage.models.training.hardware import Hardware
 from matchstage.models.training.optimizers import RowAdagrad
+from matchstage.models.training.process_group import ALONE
 from matchstage.models.training.softmax import Candidates, Sampler
-from matchstage.models.training.team import ALONE
 
 ITEMS, USERS = 90, 40
 SMALL = {"hidden": 24, "latent": 8}

@@ -137,7 +137,7 @@ def test_files_hold_what_a_pipe_gets(cli, tmp_path, monkeypatch, name, read):
     assert piped["user"].to_list() == [
         str(user) for user in range(10_000, 10_800) for _ in range(3)
     ]
-    monkeypatch.setattr("matchstage.recommender.ranker.RESULTS_AT_ONCE", 500)
+    monkeypatch.setattr("matchstage.recommender.retriever.RESULTS_AT_ONCE", 500)
     assert cli("recommend", "shop.model", "--all", "-k", 3, "-o", tmp_path / name).out == ""
     assert read(tmp_path / name).cast(piped.schema).drop("score").equals(piped.drop("score"))
     assert list(tmp_path.iterdir()) == [tmp_path / name]

@@ -18,7 +18,7 @@ from matchstage import machine
 from matchstage.index.exact import ExactIndex
 from matchstage.index.registry import INDEXES
 from matchstage.models.registry import MODELS
-from matchstage.models.training.settings import Neural
+from matchstage.models.training.neural import Neural
 from tests.logs import histories_of, log_of
 
 picks = st.lists(st.integers(0, 10**6), max_size=30)
@@ -70,8 +70,8 @@ def saved(recommender, tmp_path_factory):
 
 
 def with_index(recommender, index):
-    channel = replace(recommender.ranker.channels[0], index=index)
-    return replace(recommender, ranker=replace(recommender.ranker, channels=[channel]))
+    channel = replace(recommender.retriever.channels[0], index=index)
+    return replace(recommender, retriever=replace(recommender.retriever, channels=[channel]))
 
 
 def ids(recommender, numbers):
@@ -114,7 +114,7 @@ class TestListsAreFullAndReal:
     @pytest.mark.parametrize("name", BY_VECTORS)
     def test_the_fallback_fills_below_the_model(self, fit, name):
         fitted = fit(name)
-        index = fitted.ranker.channels[0].index
+        index = fitted.retriever.channels[0].index
         three = np.where(np.arange(len(index)) < 3, index.bias - 1e9, -np.inf)
         short = with_index(fitted, ExactIndex.build(index.vectors, three))
         popular = short.recommend([], k=30).items
@@ -182,7 +182,7 @@ class TestUnknownsAreReported:
             log_of({stored_user: ["new"], "b": recommender.recommend(k=3).items}), k=3, seen="keep"
         )
         assert table.filter(user=stored_user)["channel"].to_list() == ["fallback"] * 3
-        assert set(table.filter(user="b")["channel"]) <= set(recommender.ranker.sources[:-1])
+        assert set(table.filter(user="b")["channel"]) <= set(recommender.retriever.sources[:-1])
 
 
 class TestSeenItems:
@@ -253,8 +253,8 @@ class TestEvaluationIsHonest:
     @pytest.mark.parametrize(("name", "kind"), [pair for pair in PAIRS if pair[0] in BY_VECTORS])
     def test_a_constant_scorer_lands_at_chance(self, fit, name, kind, split):
         recommender = fit(name)
-        index = recommender.ranker.channels[0].index
-        vectors = recommender.ranker.channels[0].encoder.encode(split.train.histories).linear
+        index = recommender.retriever.channels[0].index
+        vectors = recommender.retriever.channels[0].encoder.encode(split.train.histories).linear
         zeros = ExactIndex.build(np.zeros((len(index), vectors.shape[1])), np.zeros(len(index)))
         flat = with_index(recommender, zeros).with_index(kind)
         result = ms.evaluate(flat, split.histories, split.targets, k=200)
@@ -322,5 +322,5 @@ class TestMemory:
         except ms.InputError as error:
             assert "GiB of memory" in str(error)  # noqa: PT017
         else:
-            parts = [part for one in fitted.ranker.channels for part in vars(one.index).values()]
+            parts = [part for one in fitted.retriever.channels for part in vars(one.index).values()]
             assert sum(getattr(part, "nbytes", 0) for part in parts) < 2**26

@@ -61,7 +61,7 @@ def test_a_step_reads_nothing_back_and_mixes_no_devices(model, log, monkeypatch)
 def test_a_placed_model_gives_the_same_lists_and_saves_without_its_device(tmp_path, cli):
     model = ms.load(RELEASED / "gru4rec-matrix.format1")
     placed, history = ms.on_device(model, "cpu:0"), model.items.tolist()[:3]
-    assert isinstance(placed.ranker.channels[0].index, device_index.DeviceIndex)
+    assert isinstance(placed.retriever.channels[0].index, device_index.DeviceIndex)
     placed.save(tmp_path / "m")
     for one in (placed, ms.load(tmp_path / "m")):
         assert one.recommend(history).items == model.recommend(history).items

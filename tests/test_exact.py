@@ -13,7 +13,7 @@ from matchstage.index import exact
 from matchstage.index.base import NO_ITEM, Queries
 from matchstage.index.exact import ExactIndex
 from matchstage.index.filters import Allowed, Filter
-from matchstage.index.ordering import write_best
+from matchstage.index.kernels.ordering import write_best
 
 ordered = njit(write_best)
 

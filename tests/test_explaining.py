@@ -23,7 +23,7 @@ def test_against_recommending_without_each_item(model, seen):
     assert (found.score, found.unknown) == (pytest.approx(score(HISTORY), abs=1e-4), ["new"])
     assert {one.item: one.effect for one in found.reasons} == pytest.approx(falls, abs=1e-4)
     assert [one.item for one in found.reasons] == sorted(falls, key=falls.get, reverse=True)
-    assert {one.channel for one in found.reasons} <= {*fitted.ranker.sources[:-1], "history"}
+    assert {one.channel for one in found.reasons} <= {*fitted.retriever.sources[:-1], "history"}
     assert len(fitted.explain("i7", ["i1"], seen=seen).reasons) == 1
 
 

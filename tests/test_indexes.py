@@ -14,10 +14,10 @@ from hypothesis import strategies as st
 
 import matchstage as ms
 from matchstage import machine
-from matchstage.index import choosing
+from matchstage.index.approximate.clustered import tree
 from matchstage.index.base import Top
-from matchstage.index.calibration import recalls
-from matchstage.index.clustered import tree
+from matchstage.index.calibration import choosing
+from matchstage.index.calibration.effort import recalls
 from matchstage.index.registry import INDEXES
 from matchstage.storage import large
 
@@ -252,7 +252,7 @@ def test_a_cpu_without_wide_vectors_gives_the_same_lists(tmp_path):
     index.save(tmp_path / "i")
     np.savez(tmp_path / "new.npz", **new)
     script = (
-        "import numpy as np, matchstage as ms; from matchstage.index.lanes import WIDTH;"
+        "import numpy as np, matchstage as ms; from matchstage.index.kernels.simd import WIDTH;"
         "assert WIDTH == 8;"
         "np.save('out', ms.index.load('i').search(k=20, **np.load('new.npz'))[1])"
     )

@@ -8,7 +8,7 @@ import onnxruntime
 import pytest
 
 import matchstage as ms
-from matchstage.index import calibration
+from matchstage.index.calibration import effort
 from tests.logs import log_of
 
 RELEASED = Path(__file__).parent / "released"
@@ -19,17 +19,17 @@ def test_index_replaces_a_model_in_place_and_stores_the_recall(cli, write):
     before = ms.load(path).recommend_many(k=5)
     outcome = cli("index", path, "-o", path, "--index", "Clustered", "--recall", 0.99)
     model = ms.load(path)
-    index = model.ranker.channels[0].index
+    index = model.retriever.channels[0].index
     assert (outcome.code, index.kind) == (0, "clustered")
     assert index.recall >= 0.99
     assert f"recall {index.recall:.3f}" in outcome.err
     assert (model.recommend_many(k=5)["item"] == before["item"]).mean() > 0.95
     assert cli("index", path, "-o", path).code == 0
-    assert ms.load(path).ranker.channels[0].index.kind == "exact"
+    assert ms.load(path).retriever.channels[0].index.kind == "exact"
 
 
 def test_a_recall_out_of_reach_exits_2_and_writes_nothing(cli, monkeypatch, tmp_path):
-    monkeypatch.setattr(calibration, "recalls", lambda found, _: np.full(len(found), 0.5))
+    monkeypatch.setattr(effort, "recalls", lambda found, _: np.full(len(found), 0.5))
     outcome = cli("index", RELEASED / "recvae.format1", "-o", tmp_path / "m", "--index", "ann")
     assert outcome.code == 2
     assert "reached only recall 0.500" in outcome.err
@@ -57,7 +57,7 @@ def test_an_index_that_does_not_suit_is_refused(cli, shop, tmp_path, model, kind
 
 def test_a_model_without_histories_can_be_indexed(caplog):
     model = ms.load(RELEASED / "recvae.format1").without_histories().with_index("clustered")
-    assert model.ranker.channels[0].index.recall >= 0.95
+    assert model.retriever.channels[0].index.recall >= 0.95
     assert "keeps no histories" in caplog.text
 
 

@@ -70,6 +70,16 @@ def test_released_files_give_the_lists_that_they_gave(name):
     assert hits.scores == pytest.approx(expected["scores"], abs=1e-4)
 
 
+@pytest.mark.parametrize("file", sorted(RELEASED.glob("*.format1")), ids=lambda file: file.stem)
+def test_a_released_file_is_saved_again_under_the_same_keys(file, tmp_path):
+    def members(path):
+        with zipfile.ZipFile(path) as opened:
+            return {info.filename: info.CRC for info in opened.infolist()[:-1]}
+
+    (ms.index.load if ".index" in file.name else ms.load)(file).save(tmp_path / "m")
+    assert members(tmp_path / "m") == members(file)
+
+
 def test_opening_and_saving_again_makes_no_second_copy_of_a_shared_table(log, tmp_path):
     ms.GRU4Rec(cycles=1, dimension=8).fit(log).save(first := tmp_path / "first")
     ms.load(first).with_index().save(second := tmp_path / "second")

@@ -66,7 +66,7 @@ def assert_same(answer, hits):
 def model():
     names = {"item": [f"i{n}" for n in range(300)], "name": [f"Crème No. {n}" for n in range(300)]}
     fitted = ms.Auto(networks=False).fit(repeat_shop()).with_catalog(names)
-    assert fitted.ranker.blend
+    assert fitted.retriever.blend
     return fitted
 
 

@@ -39,7 +39,7 @@ def lists_in(folder):
 
 
 def dense(model):
-    table = model.ranker.channels[0].index
+    table = model.retriever.channels[0].index
     return sparse.csr_array(
         (table.values, table.targets, table.offsets), (len(table),) * 2
     ).toarray()
@@ -65,7 +65,7 @@ def test_counts_and_lists_are_one_machines(make, sampled, tmp_path, monkeypatch)
     alone, spread = settings.fit(log), ms.cluster.fit(InTurn(), settings, log, tmp_path / "c")
     np.testing.assert_allclose(dense(spread), dense(alone), 1e-5)
     assert spread.record == alone.record
-    assert spread.ranker.channels[0].encoder == alone.ranker.channels[0].encoder
+    assert spread.retriever.channels[0].encoder == alone.retriever.channels[0].encoder
     np.testing.assert_equal(vars(spread.histories), vars(alone.histories))
     assert spread.recommend().scores == pytest.approx(alone.recommend().scores)
 

@@ -14,7 +14,7 @@ from matchstage.data.histories import Histories
 from matchstage.encoders.triggers import TriggerEncoder
 from matchstage.index.filters import Allowed, Filter
 from matchstage.index.table import TableIndex, Triggers
-from matchstage.models.tables import ease, neighbours
+from matchstage.models.tables import ease_solver, neighbours
 from tests.logs import histories_of, log_of
 
 DAY = 86_400 * 10**6
@@ -27,7 +27,7 @@ def dense(index):
 
 
 def table_of(model, log):
-    return dense(model.fit(log).ranker.channels[0].index)
+    return dense(model.fit(log).retriever.channels[0].index)
 
 
 def matrix_of(log):
@@ -120,7 +120,7 @@ class TestEase:
     @pytest.mark.parametrize("solver", ["exact", "sparse"])
     def test_it_is_the_closed_form(self, sets, solver, monkeypatch):
         """With every item in one block, the sparse solver is exact too."""
-        monkeypatch.setattr(ease, "CORE", 1_000)
+        monkeypatch.setattr(ease_solver, "CORE", 1_000)
         gram = matrix_of(sets).T @ matrix_of(sets)
         inverse = np.linalg.inv(gram + np.diag(20 + gram.diagonal()))
         truth = np.eye(len(gram)) - inverse / inverse.diagonal()
@@ -128,8 +128,8 @@ class TestEase:
         np.testing.assert_allclose(table_of(model, sets), truth, atol=1e-6)
 
     def test_small_blocks_lose_little(self, split, monkeypatch):
-        monkeypatch.setattr(ease, "CORE", 32)
-        monkeypatch.setattr(ease, "HALO", 200)
+        monkeypatch.setattr(ease_solver, "CORE", 32)
+        monkeypatch.setattr(ease_solver, "HALO", 200)
         exact, sparse = (
             ms.evaluate(ms.EASE(solver=solver).fit(split.train), split.histories, split.targets)
             for solver in ("exact", "sparse")
@@ -139,7 +139,7 @@ class TestEase:
     def test_short_of_memory_it_turns_sparse_or_refuses(self, monkeypatch):
         log = ms.read({"user": np.arange(20_000) // 5, "item": np.arange(20_000) % 8_000})
         monkeypatch.setattr(machine, "available_memory", lambda: 2**27)
-        assert len(ms.EASE().fit(log).ranker.channels[0].index.values) < 10**5
+        assert len(ms.EASE().fit(log).retriever.channels[0].index.values) < 10**5
         with pytest.raises(ms.InputError, match="GiB of memory"):
             ms.EASE(solver="exact").fit(log)
 

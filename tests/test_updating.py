@@ -10,7 +10,7 @@ import matchstage as ms
 from matchstage.models import checkpoint, updating
 from matchstage.models.registry import MODELS
 from matchstage.models.training.loop import Run
-from matchstage.models.training.settings import Neural
+from matchstage.models.training.neural import Neural
 from tests.logs import START, histories_of, log_of, repeat_shop
 
 ORDERS = repeat_shop(customers=150)
@@ -84,7 +84,7 @@ def test_training_goes_on_from_the_saved_weights(model, monkeypatch):
 def test_the_index_follows():
     index = (
         ms.update(ms.RecVAE(cycles=1).fit(OLD, index="clustered", recall=0.99), NEW)
-        .ranker.channels[0]
+        .retriever.channels[0]
         .index
     )
     assert (index.kind, len(index)) == ("clustered", 301)

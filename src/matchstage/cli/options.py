@@ -115,6 +115,9 @@ class Reading:
     ordered: Annotated[
         bool, typer.Option("--ordered", help="The rows are in the order of events.")
     ] = False
+    force: Annotated[
+        bool, typer.Option("--force", help="Go on even if most of the log cannot be used.")
+    ] = False
 
     def read(self, path: Path, like: Choices | None = None) -> Interactions:
         """Read a log, and say how."""

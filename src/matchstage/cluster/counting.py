@@ -13,11 +13,11 @@ from matchstage.arrays import Floats, Ints, runs
 from matchstage.cluster.connection import Cluster
 from matchstage.cluster.numbering import ShardedLog
 from matchstage.cluster.shards import TASKS_A_CORE
-from matchstage.data.histories import offsets_of
 from matchstage.data.interactions import Interactions
 from matchstage.index.table import TableIndex, Triggers
+from matchstage.models.cooccurrence import Cooccurrence
 from matchstage.models.tables import neighbours
-from matchstage.models.tables.settings import Cooccurrence
+from matchstage.ragged import offsets_of
 from matchstage.storage.atomic import replacing
 
 ENTRY = np.dtype([("target", np.int32), ("value", np.float32)])

@@ -13,10 +13,10 @@ from matchstage.data import recency
 from matchstage.data.reading.lists import read_names
 from matchstage.data.reading.logs import as_choices
 from matchstage.errors import InputError, whole_number
-from matchstage.index.choosing import RECALL
+from matchstage.index.calibration.choosing import RECALL
 from matchstage.models.base import Job, Model, note_repeats
-from matchstage.models.tables.settings import Cooccurrence
-from matchstage.models.training.settings import Neural
+from matchstage.models.cooccurrence import Cooccurrence
+from matchstage.models.training.neural import Neural
 from matchstage.recommender.recommender import Recommender
 from matchstage.storage.atomic import scratch_folder
 
@@ -67,7 +67,7 @@ def fit(
                 checkpoint.unlink(missing_ok=True)
             fitted = training.train(cluster, model, whole, job, folder)
         stored = whole.gathered() if histories and whole.share < 1 else sample
-        ranker, record = fitted.ranker(recent), model.record(job, fitted)
-        found = Recommender(sample.items, ranker, record, stored.users, stored.histories, names)
+        retriever, record = fitted.retriever(recent), model.record(job, fitted)
+        found = Recommender(sample.items, retriever, record, stored.users, stored.histories, names)
         found = found.with_index(index, recall)
         return found if histories else found.without_histories()

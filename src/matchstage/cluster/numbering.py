@@ -39,7 +39,7 @@ class ShardedLog:
     def shard(self, file: Path) -> Interactions:
         tree = archive.read(file)
         rows = self.blank.items.rows(Vocabulary(**tree["items"]).tolist())
-        histories = Histories(**tree["histories"]).renumbered(rows)
+        histories = parts.from_tree(Histories, tree["histories"]).renumbered(rows)
         return replace(self.blank, users=Vocabulary(**tree["users"]), histories=histories)
 
     def groups(self, count: int) -> list[list[Path]]:

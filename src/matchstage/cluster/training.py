@@ -17,8 +17,8 @@ from matchstage.cluster.numbering import ShardedLog
 from matchstage.data.histories import Histories
 from matchstage.errors import InputError
 from matchstage.models.base import Fitted, Job
-from matchstage.models.training.settings import Neural, TrainingData
-from matchstage.recommender.file import channel_of
+from matchstage.models.training.neural import Neural, TrainingData
+from matchstage.recommender.channel import Channel
 from matchstage.storage import archive, parts
 
 RETRIES = 5
@@ -58,7 +58,7 @@ def train(cluster: Cluster, model: Neural, whole: ShardedLog, job: Job, folder: 
     if (folder / "refusal").exists():
         raise InputError((folder / "refusal").read_text())
     tree = archive.read(folder / "fitted")
-    return Fitted([channel_of(tree["channel"])], tree["validation"])
+    return Fitted([parts.from_tree(Channel, tree["channel"])], tree["validation"])
 
 
 def _team(cluster: Cluster, device: str) -> tuple[int, int]:
@@ -79,7 +79,7 @@ def _member(
     from torch import distributed
 
     from matchstage.models.training import loop
-    from matchstage.models.training.team import Team
+    from matchstage.models.training.process_group import Team
 
     if (folder / "refusal").exists():
         return

@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+from matchstage.storage.parts import saved
+
 ROLES = ("user", "item", "time", "position", "value")
 NO_COLUMN = "none"
 ZERO_DECIMALS = r"^(-?\d+)[.,]0+$"
@@ -12,18 +14,18 @@ ZERO_DECIMALS = r"^(-?\d+)[.,]0+$"
 class Choices:
     """None means "work it out" on the way in, and "the log has none" on the way out."""
 
-    user: str | None = None
-    item: str | None = None
-    time: str | None = None
-    position: str | None = None
-    value: str | None = None
-    min_value: float | None = None
-    time_format: str | None = None
-    encoding: str | None = None
-    ordered: bool = False
+    user: str | None = saved("user", default=None)
+    item: str | None = saved("item", default=None)
+    time: str | None = saved("time", default=None)
+    position: str | None = saved("position", default=None)
+    value: str | None = saved("value", default=None)
+    min_value: float | None = saved("min_value", default=None)
+    time_format: str | None = saved("time_format", default=None)
+    encoding: str | None = saved("encoding", default=None)
+    ordered: bool = saved("ordered", default=False)
     """The order of the rows is the order of the events."""
-    timeless: bool = False
+    timeless: bool = saved("timeless", default=False)
     """The time column was left out on purpose, so none is looked for in later files."""
-    verbatim_users: bool = False
-    verbatim_items: bool = False
+    verbatim_users: bool = saved("verbatim_users", default=False)
+    verbatim_items: bool = saved("verbatim_items", default=False)
     """The column has real ids spelled like `2.0` or `NA`, so nothing in it is tidied."""

@@ -10,8 +10,10 @@ import numpy as np
 
 from matchstage.arrays import INT64, Ints, plain, read_only
 from matchstage.data.choices import ZERO_DECIMALS
-from matchstage.data.histories import Histories, offsets_of
+from matchstage.data.histories import Histories
 from matchstage.kernels import kernel
+from matchstage.ragged import offsets_of
+from matchstage.storage.parts import saved
 
 UNKNOWN = -1
 _END, _END_AS_TEXT = 0xFF, "\udcff"
@@ -23,8 +25,8 @@ _CRC_STEPS = np.array([zlib.crc32(bytes([byte]), 0xFFFFFFFF) ^ 0xFFFFFFFF for by
 class Texts:
     """Strings packed end to end, so that millions of them open by memory map."""
 
-    utf8: Ints
-    offsets: Ints
+    utf8: Ints = saved("utf8")
+    offsets: Ints = saved("offsets")
 
     @classmethod
     def of(cls, texts: Sequence[str]) -> Texts:
@@ -60,7 +62,7 @@ class Vocabulary(Texts):
     order of the log, and unrelated to popularity, which sorted or first-seen ids often follow.
     """
 
-    keys: Ints
+    keys: Ints = saved("keys")
 
     @classmethod
     def number(cls, ids: Sequence[str]) -> tuple[Vocabulary, Ints]:

@@ -10,15 +10,16 @@ from matchstage.data.histories import Histories
 from matchstage.encoders.graph import Network, run
 from matchstage.index.base import Queries
 from matchstage.kernels import kernel
+from matchstage.storage.parts import saved
 
 
 @dataclass(frozen=True, eq=False)
 class BagEncoder:
     kind: ClassVar[str] = "bag"
 
-    table: Floats
+    table: Floats = saved("table")
     """(items, width): the first layer's weights."""
-    network: Network
+    network: Network = saved("network")
 
     def encode(self, histories: Histories) -> Queries:
         sets = histories.untimed().sets()

@@ -9,20 +9,21 @@ from matchstage.arrays import Floats
 from matchstage.data.histories import Histories
 from matchstage.encoders.graph import Network, run
 from matchstage.index.base import Queries
-from matchstage.index.quadratic import symmetric
+from matchstage.index.kernels.quadratic import symmetric
+from matchstage.storage.parts import saved
 
 
 @dataclass(frozen=True, eq=False)
 class SequenceEncoder:
     kind: ClassVar[str] = "sequence"
 
-    table: Floats
+    table: Floats = saved("table")
     """(items, input width)."""
-    network: Network
+    network: Network = saved("network")
     """(batch, length, input width) -> q, and after it the triangle of A if the query has one."""
-    window: int
+    window: int = saved("window")
     """Events before the latest `window` are not read."""
-    dimension: int
+    dimension: int = saved("dimension")
     """The width of q."""
 
     def encode(self, histories: Histories) -> Queries:

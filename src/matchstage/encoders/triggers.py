@@ -8,9 +8,10 @@ import numpy as np
 from matchstage.arrays import INT32, INT64, Floats, Ints, plain
 from matchstage.data.histories import Histories
 from matchstage.data.recency import DAY, LEAST_WEIGHT
-from matchstage.index.hashing import VACANT, new_slots, slot
+from matchstage.index.kernels.hashing import VACANT, new_slots, slot
 from matchstage.index.table import Triggers
 from matchstage.kernels import inlined, kernel
+from matchstage.storage.parts import saved
 
 NO_TIMES = np.empty(0, np.int64)
 NEGLIGIBLE = 1e-4
@@ -20,11 +21,11 @@ NEGLIGIBLE = 1e-4
 class TriggerEncoder:
     kind: ClassVar[str] = "trigger"
 
-    step: float = 1.0
+    step: float = saved("step", default=1.0)
     """An event weighs this much of the one after it. Those below 0.0001 are not read."""
-    half_life: float | None = None
+    half_life: float | None = saved("half_life", default=None)
     """In days, back from the history's newest event."""
-    counted: bool = False
+    counted: bool = saved("counted", default=False)
     """Whether an item's repeats add up. Otherwise its latest event stands for it."""
 
     def encode(self, histories: Histories) -> Triggers:

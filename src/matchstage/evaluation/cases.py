@@ -6,10 +6,11 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from matchstage.arrays import Ints, Mask, digest
-from matchstage.data.histories import Histories, offsets_of
+from matchstage.data.histories import Histories
 from matchstage.data.interactions import Interactions
 from matchstage.data.vocabulary import Vocabulary
 from matchstage.errors import InputError
+from matchstage.ragged import offsets_of
 
 LEAK_SHARE = 0.9
 LONGEST_SESSION = 10_000

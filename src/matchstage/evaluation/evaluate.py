@@ -64,7 +64,7 @@ def evaluate(
 
     results = len(cases) * min(cutoffs[-1], len(model.items))
     require_memory(results * BYTES_A_RESULT, "This evaluation", "Lower -k, or test on fewer users.")
-    lists, hits = metrics.listed(model.ranker, cases, cutoffs[-1], drop_seen)
+    lists, hits = metrics.listed(model.retriever, cases, cutoffs[-1], drop_seen)
     values = metrics.at_cutoffs(hits, cases.targets.lengths, cutoffs)
     figures = intervals.named_means(values, cases.users)
     for cutoff in cutoffs:

@@ -6,18 +6,18 @@ from matchstage.arrays import Floats, Ints, Mask
 from matchstage.data.histories import Histories
 from matchstage.evaluation.cases import Cases
 from matchstage.index.base import NO_ITEM
-from matchstage.recommender.ranker import Ranker, batches
+from matchstage.recommender.retriever import Retriever, batches
 
 CUTOFF = 100
-FIGURE = f"ndcg@{CUTOFF}"
+METRIC = f"ndcg@{CUTOFF}"
 
 
-def listed(ranker: Ranker, cases: Cases, k: int, drop_seen: bool) -> tuple[Ints, Mask]:
+def listed(retriever: Retriever, cases: Cases, k: int, drop_seen: bool) -> tuple[Ints, Mask]:
     """Each case's list, and which places hold a target: both (cases, k)."""
-    k = min(k, len(ranker))
+    k = min(k, len(retriever))
     rows, hits = np.empty((len(cases), k), np.int32), np.zeros((len(cases), k), bool)
     for part in batches(cases.lengths, k):
-        found = ranker.rank(cases.histories(part, len(ranker)), k, drop_seen=drop_seen).rows
+        found = retriever.top_k(cases.histories(part, len(retriever)), k, drop_seen=drop_seen).rows
         rows[part], hits[part] = found, hits_of(found, cases.targets.take(part))
     return rows, hits
 
@@ -28,9 +28,9 @@ def hits_of(rows: Ints, targets: Histories) -> Mask:
     return hits
 
 
-def ndcg(ranker: Ranker, cases: Cases, drop_seen: bool) -> Floats:
+def ndcg(retriever: Retriever, cases: Cases, drop_seen: bool) -> Floats:
     """Each case's figure for choosing between models, cycles and settings."""
-    _, hits = listed(ranker, cases, CUTOFF, drop_seen)
+    _, hits = listed(retriever, cases, CUTOFF, drop_seen)
     return per_case(hits, cases.targets.lengths, CUTOFF)["ndcg"]
 
 

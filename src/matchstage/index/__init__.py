@@ -4,7 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from matchstage.index.standalone import ItemIndex, build, load
+    from matchstage.index.standalone.item_index import ItemIndex, build, load
 
 __all__ = ["ItemIndex", "build", "load"]
 
@@ -12,4 +12,4 @@ __all__ = ["ItemIndex", "build", "load"]
 def __getattr__(name: str) -> Any:
     if name not in __all__:
         raise AttributeError(f"module 'matchstage.index' has no attribute {name!r}")
-    return getattr(import_module("matchstage.index.standalone"), name)
+    return getattr(import_module("matchstage.index.standalone.item_index"), name)

@@ -7,14 +7,15 @@ from typing import Any, ClassVar
 import numpy as np
 
 from matchstage.arrays import FLOAT32, Floats, Ints, plain, read_only
-from matchstage.data.histories import Histories
 from matchstage.index.base import NO_ITEM, Queries, Top
 from matchstage.index.filters import EVERYTHING, Filter, Sieve, barred_slots, passes
-from matchstage.index.lanes import WIDTH, fma, load, load_first, prefetch, splat, total
-from matchstage.index.quadratic import flat_items, flat_queries, quadratic_scores
-from matchstage.index.topk import TopK
+from matchstage.index.kernels.quadratic import flat_items, flat_queries, quadratic_scores
+from matchstage.index.kernels.simd import WIDTH, fma, load, load_first, prefetch, splat, total
+from matchstage.index.kernels.topk import TopK
 from matchstage.kernels import inlined, kernel
+from matchstage.ragged import Ragged
 from matchstage.storage import large
+from matchstage.storage.parts import saved
 
 SCORES_AT_ONCE = 2**23
 """Few enough to be read back from cache."""
@@ -33,9 +34,9 @@ class ExactIndex:
     serves: ClassVar[tuple[str, ...]] = ("vector", "matrix")
     """The forms of query that it takes."""
 
-    vectors: Floats
+    vectors: Floats = saved("vectors")
     """(items, n)."""
-    bias: Floats
+    bias: Floats = saved("bias")
     """(items,)."""
 
     @classmethod
@@ -83,12 +84,12 @@ class ExactIndex:
             best.offer(scores, read_only(bias), block.start)
         return best.result()
 
-    def _search_among(self, rows: Ints, queries: Queries, k: int, barred: Histories | None) -> Top:
+    def _search_among(self, rows: Ints, queries: Queries, k: int, barred: Ragged | None) -> Top:
         if not len(rows):
             return Top.empty(len(queries), k)
         if barred is not None:
-            places = np.minimum(np.searchsorted(rows, barred.items), len(rows) - 1)
-            barred = Histories(barred.offsets, places).where(rows[places] == barred.items)
+            places = np.minimum(np.searchsorted(rows, barred.values), len(rows) - 1)
+            barred = Ragged(barred.offsets, places).where(rows[places] == barred.values)
         few = ExactIndex(self.vectors.take(rows, 0), self.bias[rows])
         places, scores = few._search_all(queries, k, Filter(None, barred))
         return Top(np.where(places == NO_ITEM, NO_ITEM, rows[places]).astype(np.int32), scores)

@@ -9,9 +9,9 @@ from numba.extending import register_jitable
 from numpy.typing import NDArray
 
 from matchstage.arrays import INT32, INT64, Ints, Mask, plain
-from matchstage.data.histories import Histories
-from matchstage.index.hashing import VACANT, new_slots, slot
+from matchstage.index.kernels.hashing import VACANT, new_slots, slot
 from matchstage.kernels import inlined, kernel
+from matchstage.ragged import Ragged
 
 type Sieve = tuple[Ints, bool, Ints, Ints]
 """A filter for kernels: `Allowed`'s bits and sense, then the barred offsets and items."""
@@ -62,7 +62,7 @@ class Allowed:
 class Filter:
     allowed: Allowed | None = None
     """For every query."""
-    barred: Histories | None = None
+    barred: Ragged | None = None
     """Further items to leave out, a row for each query."""
 
     def take(self, queries: Ints) -> Filter:
@@ -79,7 +79,7 @@ class Filter:
         bits, sense = (_NO_BITS, False) if allowed is None else (allowed.bits, allowed.sense)
         if barred is None:
             return bits, sense, _NO_OFFSETS, _NO_ITEMS
-        return bits, sense, plain(barred.offsets, INT64), plain(barred.items, INT32)
+        return bits, sense, plain(barred.offsets, INT64), plain(barred.values, INT32)
 
 
 EVERYTHING = Filter()

@@ -2,11 +2,11 @@
 
 from typing import Any
 
-from matchstage.index.ann import AnnIndex
-from matchstage.index.clustered.index import ClusteredIndex
-from matchstage.index.decomposition import DecompositionIndex
+from matchstage.index.approximate.ann import AnnIndex
+from matchstage.index.approximate.clustered.index import ClusteredIndex
+from matchstage.index.approximate.decomposition import DecompositionIndex
+from matchstage.index.approximate.flatten import FlattenIndex
 from matchstage.index.exact import ExactIndex
-from matchstage.index.flatten import FlattenIndex
 
 INDEXES: dict[str, Any] = {
     index.kind: index

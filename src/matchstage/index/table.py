@@ -9,9 +9,10 @@ import numpy as np
 from matchstage.arrays import FLOAT32, INT32, INT64, Floats, Ints, plain, read_only
 from matchstage.index.base import Top
 from matchstage.index.filters import Filter, Sieve, allows, barred_items
-from matchstage.index.ordering import write_best
-from matchstage.index.pools import Pool, cut_for, keep_above, new_pool
+from matchstage.index.kernels.candidate_buffer import Pool, cut_for, keep_above, new_pool
+from matchstage.index.kernels.ordering import write_best
 from matchstage.kernels import inlined, kernel
+from matchstage.storage.parts import saved
 
 type Rows = tuple[Ints, Ints, Floats]
 """A sparse matrix for kernels: offsets, columns and values."""
@@ -46,12 +47,12 @@ class TableIndex:
 
     kind: ClassVar[str] = "table"
 
-    items: int
-    offsets: Ints
+    items: int = saved("items")
+    offsets: Ints = saved("offsets")
     """A trigger's entries are targets[offsets[t]:offsets[t + 1]], with those values."""
-    targets: Ints
+    targets: Ints = saved("targets")
     """Empty if the table is dense: each row then has a value for every item."""
-    values: Floats
+    values: Floats = saved("values")
 
     @classmethod
     def dense(cls, table: Floats) -> Self:

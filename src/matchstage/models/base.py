@@ -18,16 +18,16 @@ from matchstage.data.recency import Popularity
 from matchstage.errors import InputError, whole_number
 from matchstage.evaluation import metrics
 from matchstage.evaluation.cases import Cases, held_out_cases, note_leak, without_seen
-from matchstage.index.choosing import RECALL, check_request
+from matchstage.index.calibration.choosing import RECALL, check_request
 from matchstage.models.budget import Deadline, Duration
 from matchstage.models.checkpoint import Checkpoint
 from matchstage.models.space import Space
 from matchstage.recommender.blend import Blend
 from matchstage.recommender.channel import FALLBACK, Channel, popular_channel
 from matchstage.recommender.indexing import has_vectors
-from matchstage.recommender.ranker import Ranker
 from matchstage.recommender.recommender import Recommender
 from matchstage.recommender.record import Record, Seen
+from matchstage.recommender.retriever import Retriever
 
 LEARNING_SHARE = 0.93
 """Of a budget. The rest is for the index and the file."""
@@ -66,12 +66,12 @@ class Fitted:
     settings: dict[str, dict[str, Any]] = field(default_factory=dict)
     """Of each channel, if the model chose them."""
 
-    def ranker(self, recent: Popularity) -> Ranker:
-        return Ranker(self.channels, popular_channel(FALLBACK, recent.shares), self.blend)
+    def retriever(self, recent: Popularity) -> Retriever:
+        return Retriever(self.channels, popular_channel(FALLBACK, recent.shares), self.blend)
 
     def figure(self, log: Interactions, cases: Cases, drop_seen: bool) -> float:
         """What choices go by. `log` is the one that it was fitted on."""
-        return float(metrics.ndcg(self.ranker(log.recent), cases, drop_seen).mean())
+        return float(metrics.ndcg(self.retriever(log.recent), cases, drop_seen).mean())
 
 
 def note_repeats(share: float) -> bool:
@@ -159,7 +159,7 @@ class Model(BaseModel):
         job = self.equipped(job, validation, checkpoint, resume)
         with machine.threads(threads):
             exact = self.recommender(job)
-            if exact.record.channels and not any(map(has_vectors, exact.ranker.channels)):
+            if exact.record.channels and not any(map(has_vectors, exact.retriever.channels)):
                 notes.info("Index: none is needed, since no network was chosen.")
                 return exact
             return exact.with_index(index, recall)
@@ -218,8 +218,8 @@ class Model(BaseModel):
     def recommender(self, job: Job) -> Recommender:
         """Under exact search."""
         log, fitted = job.log, self.learn(job)
-        ranker, record = fitted.ranker(log.recent), self.record(job, fitted)
-        return Recommender(log.items, ranker, record, log.users, log.histories)
+        retriever, record = fitted.retriever(log.recent), self.record(job, fitted)
+        return Recommender(log.items, retriever, record, log.users, log.histories)
 
     def record(self, job: Job, fitted: Fitted) -> Record:
         seen: Seen = "drop" if job.drop_seen else "keep"

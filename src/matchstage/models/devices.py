@@ -5,7 +5,7 @@ This module imports no torch.
 
 from dataclasses import replace
 
-from matchstage.models.training.settings import require_torch
+from matchstage.models.training.neural import require_torch
 from matchstage.recommender.recommender import Recommender
 
 
@@ -25,5 +25,5 @@ def on_device(model: Recommender, device: str) -> Recommender:
     check_device(device)
     from matchstage.models.training.device_index import placed
 
-    channels = [placed(channel, device) for channel in model.ranker.channels]
-    return replace(model, ranker=replace(model.ranker, channels=channels))
+    channels = [placed(channel, device) for channel in model.retriever.channels]
+    return replace(model, retriever=replace(model.retriever, channels=channels))

@@ -5,11 +5,12 @@ from dataclasses import replace
 import numpy as np
 
 from matchstage.arrays import Floats, Ints, Mask
-from matchstage.data.histories import Histories, offsets_of
+from matchstage.data.histories import Histories
 from matchstage.data.interactions import Interactions
 from matchstage.encoders.bag import BagEncoder, row_sums, unit_weights
 from matchstage.encoders.sequence import SequenceEncoder
 from matchstage.index.exact import ExactIndex
+from matchstage.ragged import offsets_of
 from matchstage.recommender.channel import Channel
 
 
@@ -32,8 +33,8 @@ def carried(channel: Channel, earlier: Ints, log: Interactions) -> Channel:
     assert isinstance(encoder, BagEncoder | SequenceEncoder)
     assert isinstance(index, ExactIndex)
     known = earlier >= 0
-    if channel.taught is not None:
-        known &= channel.taught[earlier]
+    if channel.trained_items is not None:
+        known &= channel.trained_items[earlier]
 
     def grown(table: Floats) -> tuple[Floats, Mask]:
         moved = table[earlier] * known[:, None]
@@ -44,7 +45,7 @@ def carried(channel: Channel, earlier: Ints, log: Interactions) -> Channel:
         moved[~placed] = table[earlier[~placed]]
         return moved, placed
 
-    vectors, taught = grown(index.vectors)
+    vectors, trained_items = grown(index.vectors)
     inputs = vectors if np.shares_memory(encoder.table, index.vectors) else grown(encoder.table)[0]
     # A new item's bias is what items of its popularity have.
     logs, bias = np.log(log.popularity()), index.bias[earlier]
@@ -54,5 +55,5 @@ def carried(channel: Channel, earlier: Ints, log: Interactions) -> Channel:
         channel,
         encoder=replace(encoder, table=inputs),
         index=ExactIndex.build(vectors, bias),
-        taught=None if taught.all() else taught,
+        trained_items=None if trained_items.all() else trained_items,
     )

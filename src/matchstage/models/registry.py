@@ -2,11 +2,16 @@
 
 from matchstage.errors import InputError
 from matchstage.models.auto.settings import Auto
-from matchstage.models.autoencoders.settings import MultDAE, MultVAE, RaCT, RecVAE, RecVAERaCT
 from matchstage.models.base import Model
+from matchstage.models.cooccurrence import Cooccurrence
+from matchstage.models.ease import EASE
+from matchstage.models.gru4rec import GRU4Rec, GRU4RecFC, GRU4RecMatrix
+from matchstage.models.multdae import MultDAE
+from matchstage.models.multvae import MultVAE
 from matchstage.models.popular import Popular
-from matchstage.models.sessions.settings import GRU4Rec, GRU4RecFC, GRU4RecMatrix
-from matchstage.models.tables.settings import EASE, Cooccurrence, Repeat
+from matchstage.models.ract import RaCT, RecVAERaCT
+from matchstage.models.recvae import RecVAE
+from matchstage.models.repeat import Repeat
 
 MODELS: dict[str, type[Model]] = {
     model.name: model

@@ -16,7 +16,7 @@ from matchstage.models.auto.examples import traits
 from matchstage.models.auto.nudging import nudged
 from matchstage.models.base import Fitted, Job
 from matchstage.models.registry import model_named
-from matchstage.models.training.settings import GET_TORCH, Neural, can_train
+from matchstage.models.training.neural import GET_TORCH, Neural, can_train
 from matchstage.recommender.indexing import has_vectors
 from matchstage.recommender.lookup import as_ids
 from matchstage.recommender.recommender import Recommender
@@ -83,14 +83,14 @@ def update(
         job = Job(whole, model.drops(None), record.seed, device, quiet=True)
         channels = [
             one.updated(job, channel, earlier, train)
-            for one, channel in zip(models, model.ranker.channels, strict=True)
+            for one, channel in zip(models, model.retriever.channels, strict=True)
         ]
-        blend = nudged(model, whole, earlier) if added else model.ranker.blend
+        blend = nudged(model, whole, earlier) if added else model.retriever.blend
         blend = blend and replace(blend, traits=traits(whole))
         record = replace(record, choices=whole.choices, untrained=0 if train else untrained)
-        ranker = Fitted(channels, {}, blend).ranker(whole.recent)
+        retriever = Fitted(channels, {}, blend).retriever(whole.recent)
         names = model.names and model.names.picked(earlier)
-        updated = Recommender(whole.items, ranker, record, whole.users, whole.histories, names)
+        updated = Recommender(whole.items, retriever, record, whole.users, whole.histories, names)
         if train:
             notes.info("The network has trained for a cycle.")
         vectors = any(map(has_vectors, channels))

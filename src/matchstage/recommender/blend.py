@@ -10,10 +10,11 @@ from matchstage.arrays import Floats, Ints
 from matchstage.data.histories import Histories
 from matchstage.index.base import Top
 from matchstage.index.filters import Filter
-from matchstage.index.ordering import write_best
+from matchstage.index.kernels.ordering import write_best
 from matchstage.kernels import kernel
 from matchstage.recommender.candidates import Candidates, gather
 from matchstage.recommender.channel import Channel
+from matchstage.storage.parts import saved
 
 QUERIES_AT_ONCE = 32
 """Their hidden layers stay in cache."""
@@ -25,7 +26,7 @@ class Lists(NamedTuple):
     rows: Ints
     scores: Floats
     sources: Ints
-    """The channel that gave most to each item, as a place in `Ranker.sources`."""
+    """The channel that gave most to each item, as a place in `Retriever.sources`."""
     found: Ints
     """A bit for each place whose channel gave the item."""
 
@@ -38,14 +39,14 @@ class Lists(NamedTuple):
 class Combiner:
     """Two ReLU layers over a candidate's features and its query's context, and a linear path."""
 
-    first: Floats
-    of_context: Floats
-    first_bias: Floats
-    second: Floats
-    second_bias: Floats
-    last: Floats
-    direct: Floats
-    last_bias: Floats
+    first: Floats = saved("first")
+    of_context: Floats = saved("of_context")
+    first_bias: Floats = saved("first_bias")
+    second: Floats = saved("second")
+    second_bias: Floats = saved("second_bias")
+    last: Floats = saved("last")
+    direct: Floats = saved("direct")
+    last_bias: Floats = saved("last_bias")
 
     def layers(self, offsets: Ints, features: Floats, context: Floats) -> tuple[Floats, ...]:
         """Both hidden layers, then the scores."""
@@ -71,12 +72,12 @@ class Combiner:
 
 @dataclass(frozen=True, eq=False)
 class Blend:
-    traits: Floats
+    traits: Floats = saved("traits")
     """(items, ...): what the log says of each item alone."""
-    ordered: bool
+    ordered: bool = saved("ordered")
     """Whether a history's order counts."""
-    keep: Combiner
-    drop: Combiner
+    keep: Combiner = saved("keep", Combiner)
+    drop: Combiner = saved("drop", Combiner)
 
     def rank(
         self, channels: Sequence[Channel], histories: Histories, k: int, where: Filter

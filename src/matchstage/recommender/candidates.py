@@ -16,7 +16,7 @@ from matchstage.encoders.base import BlankEncoder
 from matchstage.encoders.triggers import NO_TIMES, span_of
 from matchstage.index.base import NO_ITEM, Top
 from matchstage.index.filters import Filter
-from matchstage.index.hashing import VACANT, new_slots, slot
+from matchstage.index.kernels.hashing import VACANT, new_slots, slot
 from matchstage.index.table import TableIndex
 from matchstage.kernels import inlined, kernel
 from matchstage.recommender.channel import Channel

@@ -1,6 +1,7 @@
 """One way of finding candidates: an encoder and an index."""
 
-from dataclasses import dataclass, field
+from collections import ChainMap
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -8,20 +9,24 @@ import numpy as np
 from matchstage.arrays import Floats, Ints, Mask
 from matchstage.data.histories import Histories
 from matchstage.encoders.base import BlankEncoder, Encoder
+from matchstage.encoders.registry import ENCODERS
 from matchstage.index.base import Index
 from matchstage.index.exact import ExactIndex
+from matchstage.index.registry import INDEXES
+from matchstage.index.table import TableIndex
+from matchstage.storage.parts import one_of, saved
 
 FALLBACK = "fallback"
 
 
 @dataclass(frozen=True, eq=False)
 class Channel:
-    name: str
-    encoder: Encoder[Any]
-    index: Index[Any]
-    weights: dict[str, Floats] = field(default_factory=dict)
+    name: str = saved("name")
+    encoder: Encoder[Any] = saved("encoder", one_of(ENCODERS))
+    index: Index[Any] = saved("index", one_of(ChainMap(INDEXES, {TableIndex.kind: TableIndex})))
+    weights: dict[str, Floats] = saved("weights", default_factory=dict)
     """The trainable weights that the encoder and the index do not already hold."""
-    taught: Mask | None = None
+    trained_items: Mask | None = saved("taught", default=None)
     """The items that training said anything about, if not all. The others make no query."""
 
     @property
@@ -30,7 +35,11 @@ class Channel:
         return str(self.encoder.encode(Histories.of([[0]])).form)
 
     def usable(self, histories: Histories) -> Histories:
-        return histories if self.taught is None else histories.where(self.taught[histories.items])
+        return (
+            histories
+            if self.trained_items is None
+            else histories.where(self.trained_items[histories.items])
+        )
 
     def ask(self, histories: Histories) -> tuple[Ints, Any]:
         """The rows that have a usable item, and their queries if there are any."""

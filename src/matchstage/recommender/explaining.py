@@ -13,7 +13,7 @@ from matchstage.index.filters import Filter
 from matchstage.machine import in_parallel
 from matchstage.recommender.candidates import CHANNEL_FEATURES, gather
 from matchstage.recommender.channel import Channel
-from matchstage.recommender.ranker import Ranker
+from matchstage.recommender.retriever import Retriever
 
 LEAST_TRIED, MOST_TRIED, MOST_EVENTS = 20, 1_000, 20_000_000
 """The latest distinct items are tried, each by a query over the whole history."""
@@ -30,7 +30,7 @@ class Effects(NamedTuple):
     channels: list[str]
 
 
-def effects(ranker: Ranker, history: Histories, item: int, drop_seen: bool) -> Effects:
+def effects(retriever: Retriever, history: Histories, item: int, drop_seen: bool) -> Effects:
     distinct, latest = np.unique(history.items[::-1], return_index=True)
     count = np.clip(MOST_EVENTS // len(history.items), LEAST_TRIED, MOST_TRIED)
     # The first leaves nothing out.
@@ -41,24 +41,24 @@ def effects(ranker: Ranker, history: Histories, item: int, drop_seen: bool) -> E
         left_out = tried[first : first + step]
         copies = history.take(np.zeros(len(left_out), int))
         copies = copies.where(copies.items != left_out[copies.owners])
-        if ranker.blend is None:
-            return (_score_alone(ranker.channels[0], copies, item),)
-        where, blend = Filter(None, copies if drop_seen else None), ranker.blend
-        found = gather(ranker.channels, blend.traits, blend.ordered, copies, 1, where, item)
+        if retriever.blend is None:
+            return (_score_alone(retriever.channels[0], copies, item),)
+        where, blend = Filter(None, copies if drop_seen else None), retriever.blend
+        found = gather(retriever.channels, blend.traits, blend.ordered, copies, 1, where, item)
         return found.features, found.context
 
     parts = zip(*in_parallel(some, range(0, len(tried), step)), strict=True)
     found = list(map(np.concatenate, parts))
-    if ranker.blend is None:
+    if retriever.blend is None:
         scores, sources = found[0], np.zeros(len(tried), int)
     else:
         # A table that never reaches the item, and popularity, owe nothing to the history.
         speaking = [
             not isinstance(one.encoder, BlankEncoder) and bool(_score_alone(one, history, item)[0])
-            for one in ranker.channels
+            for one in retriever.channels
         ]
-        scores, sources = _blended(ranker, drop_seen, speaking, *found)
-    falls, names = scores[0] - scores[1:], [*ranker.sources[:-1], SEEN]
+        scores, sources = _blended(retriever, drop_seen, speaking, *found)
+    falls, names = scores[0] - scores[1:], [*retriever.sources[:-1], SEEN]
     order = np.argsort(-falls, kind="stable")
     channels = [names[source] for source in sources[1:][order].tolist()]
     return Effects(float(scores[0]), tried[1:][order], falls[order], channels)
@@ -74,11 +74,14 @@ def _score_alone(channel: Channel, histories: Histories, item: int) -> Floats:
 
 
 def _blended(
-    ranker: Ranker, drop_seen: bool, speaking: list[bool], features: Floats, context: Floats
+    retriever: Retriever, drop_seen: bool, speaking: list[bool], features: Floats, context: Floats
 ) -> tuple[Floats, Ints]:
     """The scores, and for each the `speaking` channel whose change alone moves it furthest."""
-    assert ranker.blend is not None
-    combiner, count = ranker.blend.drop if drop_seen else ranker.blend.keep, len(ranker.channels)
+    assert retriever.blend is not None
+    combiner, count = (
+        retriever.blend.drop if drop_seen else retriever.blend.keep,
+        len(retriever.channels),
+    )
 
     def scored(features: Floats, context: Floats) -> Floats:
         return combiner.layers(np.arange(len(features) + 1), features, context)[-1]

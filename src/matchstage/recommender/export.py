@@ -15,11 +15,11 @@ from matchstage.data.vocabulary import Vocabulary
 from matchstage.encoders.base import BlankEncoder
 from matchstage.errors import InputError
 from matchstage.index.exact import ExactIndex
-from matchstage.index.ordering import ordered_bits
+from matchstage.index.kernels.ordering import ordered_bits
 from matchstage.index.table import TableIndex
 from matchstage.recommender.channel import Channel
-from matchstage.recommender.ranker import Ranker
 from matchstage.recommender.record import Record
+from matchstage.recommender.retriever import Retriever
 from matchstage.storage.atomic import replacing
 
 MANIFEST = "export.json"
@@ -28,14 +28,14 @@ ENTRIES_AT_ONCE = 2**20
 notes = logging.getLogger(__name__)
 
 
-def write(folder: Path, items: Vocabulary, ranker: Ranker, record: Record) -> list[str]:
+def write(folder: Path, items: Vocabulary, retriever: Retriever, record: Record) -> list[str]:
     """Returns the names of the files."""
-    ids, (about, files) = items.tolist(), _channels(ranker, items)
+    ids, (about, files) = items.tolist(), _channels(retriever, items)
     if broken := [row for row, id_ in enumerate(ids) if len(id_.splitlines()) > 1]:
         notes.warning(f"{len(broken):,} ids hold a line break, and are written as JSON strings.")
         for row in broken:
             ids[row] = json.dumps(ids[row])
-    popular = np.argsort(-ranker.popularity, kind="stable").tolist()
+    popular = np.argsort(-retriever.popularity, kind="stable").tolist()
     files |= {"items.txt": _lines(ids), "popular.txt": _lines([ids[row] for row in popular])}
     earlier = _earlier(folder, [*files])
     manifest = {"model": record.model, "seen": record.seen, **about, "files": sorted(files)}
@@ -50,15 +50,15 @@ def write(folder: Path, items: Vocabulary, ranker: Ranker, record: Record) -> li
     return [*sorted(files), MANIFEST]
 
 
-def _channels(ranker: Ranker, items: Vocabulary) -> tuple[dict[str, Any], dict[str, Any]]:
+def _channels(retriever: Retriever, items: Vocabulary) -> tuple[dict[str, Any], dict[str, Any]]:
     """What the manifest says of them, and their files. Of several, each has its name in front.
 
     A blend's one network keeps the plain names, so that item_vectors.npy is there when it can be.
     """
-    if len(ranker.channels) == 1:
-        return _channel(ranker.channels[0], items)
+    if len(retriever.channels) == 1:
+        return _channel(retriever.channels[0], items)
     about, files = {}, dict[str, Any]()
-    for channel in reversed(ranker.channels):
+    for channel in reversed(retriever.channels):
         said, own = _channel(channel, items)
         lead = (
             f"{channel.name}_"
@@ -82,7 +82,7 @@ def _channel(channel: Channel, items: Vocabulary) -> tuple[dict[str, Any], dict[
             "item_inputs.npy": state.pop("table", None),
             "item_vectors.npy": channel.index.vectors,
             "item_bias.npy": channel.index.bias,
-            "item_taught.npy": channel.taught,
+            "item_taught.npy": channel.trained_items,
         }
     about = {"encoder": channel.encoder.kind, "query": channel.form, **state}
     return about, {name: content for name, content in files.items() if content is not None}

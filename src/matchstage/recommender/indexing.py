@@ -8,11 +8,11 @@ import numpy as np
 from matchstage.data.histories import Histories
 from matchstage.errors import InputError
 from matchstage.index.base import Queries
-from matchstage.index.choosing import SAMPLE, check_request, choose
+from matchstage.index.calibration.choosing import SAMPLE, check_request, choose
 from matchstage.index.exact import ExactIndex
 from matchstage.index.filters import Filter
 from matchstage.recommender.channel import Channel
-from matchstage.recommender.ranker import Ranker
+from matchstage.recommender.retriever import Retriever
 
 CALIBRATED_LENGTH = 100
 
@@ -20,8 +20,8 @@ notes = logging.getLogger(__name__)
 
 
 def reindexed(
-    ranker: Ranker, histories: Histories | None, kind: str, recall: float, drop_seen: bool
-) -> Ranker:
+    retriever: Retriever, histories: Histories | None, kind: str, recall: float, drop_seen: bool
+) -> Retriever:
     """Tables and popular items are always searched exactly."""
     check_request(kind, recall)
 
@@ -29,25 +29,25 @@ def reindexed(
         assert isinstance(channel.index, ExactIndex)
 
         def sample() -> tuple[Queries, Filter]:
-            asked = _sample(ranker, channel, histories)
+            asked = _sample(retriever, channel, histories)
             return channel.encoder.encode(asked), Filter(None, asked if drop_seen else None)
 
         exact = channel.index.exact
         index = choose(exact, kind, channel.form, sample, CALIBRATED_LENGTH, recall)
         return replace(channel, index=index)
 
-    if kind not in ("auto", "exact") and not any(map(has_vectors, ranker.channels)):
-        names = " + ".join(channel.name for channel in ranker.channels)
+    if kind not in ("auto", "exact") and not any(map(has_vectors, retriever.channels)):
+        names = " + ".join(channel.name for channel in retriever.channels)
         raise InputError(f"{names} has no item vectors to index. Choose auto or exact.")
-    channels = [indexed(one) if has_vectors(one) else one for one in ranker.channels]
-    return replace(ranker, channels=channels)
+    channels = [indexed(one) if has_vectors(one) else one for one in retriever.channels]
+    return replace(retriever, channels=channels)
 
 
 def has_vectors(channel: Channel) -> bool:
     return isinstance(channel.index, ExactIndex) and channel.index.vectors.size > 0
 
 
-def _sample(ranker: Ranker, channel: Channel, histories: Histories | None) -> Histories:
+def _sample(retriever: Retriever, channel: Channel, histories: Histories | None) -> Histories:
     """Whole histories, and as many cut short, which is how visitors come."""
     rng = np.random.default_rng(0)
     if histories is None:
@@ -55,7 +55,7 @@ def _sample(ranker: Ranker, channel: Channel, histories: Histories | None) -> Hi
             "This model keeps no histories, so the recall is measured on single popular items. "
             "`fit --index` measures it on the log's own histories."
         )
-        shares = ranker.popularity.astype(float)
+        shares = retriever.popularity.astype(float)
         histories = Histories.of_table(
             rng.choice(len(shares), (SAMPLE, 1), p=shares / shares.sum())
         )

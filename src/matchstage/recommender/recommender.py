@@ -6,23 +6,23 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
 from matchstage.arrays import Ints, Mask
-from matchstage.data.histories import Histories, offsets_of
+from matchstage.data.histories import Histories
 from matchstage.data.interactions import Interactions
 from matchstage.data.vocabulary import Texts, Vocabulary
 from matchstage.errors import InputError, some_of, whole_number
-from matchstage.index.choosing import RECALL
+from matchstage.index.calibration.choosing import RECALL
 from matchstage.index.filters import Allowed, Filter
-from matchstage.recommender import export, file
+from matchstage.ragged import offsets_of
+from matchstage.recommender import export
 from matchstage.recommender.explaining import effects
 from matchstage.recommender.indexing import reindexed
 from matchstage.recommender.interests import leading_interests
 from matchstage.recommender.lookup import as_ids
-from matchstage.recommender.ranker import Ranker, batches
 from matchstage.recommender.record import Record, Seen, drops
 from matchstage.recommender.results import (
     Explanation,
@@ -32,7 +32,9 @@ from matchstage.recommender.results import (
     lists_as_hits,
     lists_table,
 )
+from matchstage.recommender.retriever import Retriever, batches
 from matchstage.storage import archive, parts
+from matchstage.storage.parts import saved
 
 if TYPE_CHECKING:
     import polars as pl
@@ -45,13 +47,13 @@ notes = logging.getLogger(__name__)
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Recommender:
-    items: Vocabulary
-    ranker: Ranker
-    record: Record
-    users: Vocabulary | None = None
-    histories: Histories | None = None
+    items: Vocabulary = saved("items", Vocabulary)
+    retriever: Retriever = saved("ranker", Retriever)
+    record: Record = saved("record", Record)
+    users: Vocabulary | None = saved("users", Vocabulary, default=None)
+    histories: Histories | None = saved("histories", Histories, default=None)
     """The stored history of each of `users`."""
-    names: Texts | None = None
+    names: Texts | None = saved("names", Texts, default=None)
 
     def __repr__(self) -> str:
         return f"<{self.record.model} recommender of {len(self.items):,} items>"
@@ -73,9 +75,11 @@ class Recommender:
     def answer(self, asked: Asked, k: int, drop_seen: bool, allowed: Allowed | None) -> list[Hits]:
         """`recommend` for several at once, as a server needs it."""
         histories, unknown = self.known(asked)
-        lists = self.ranker.rank(histories, k, drop_seen=drop_seen, allowed=allowed)
+        lists = self.retriever.top_k(histories, k, drop_seen=drop_seen, allowed=allowed)
         unusable = self._unusable(histories).tolist()
-        return lists_as_hits(lists, self.items, self.ranker.sources, self.names, unknown, unusable)
+        return lists_as_hits(
+            lists, self.items, self.retriever.sources, self.names, unknown, unusable
+        )
 
     def similar(
         self, item: Any, k: int = 20, *, exclude: Ids | None = None, only: Ids | None = None
@@ -95,7 +99,7 @@ class Recommender:
             raise InputError(f"{id_} is in the history, so it is never listed. Pass --seen keep.")
         if self._unusable(history)[0]:
             return Explanation(id_, None, [], unknown)
-        score, rows, falls, channels = effects(self.ranker, history, row, self.drops(seen))
+        score, rows, falls, channels = effects(self.retriever, history, row, self.drops(seen))
         ids = self.items.take(rows[:k])
         names = [None] * len(ids) if self.names is None else self.names.take(rows[:k])
         return Explanation(
@@ -130,7 +134,7 @@ class Recommender:
         self, history: Histories, count: int, k: int, drop_seen: bool, allowed: Allowed | None
     ) -> list[Interest]:
         where, k = Filter(allowed, history if drop_seen else None), min(k, len(self.items))
-        found = leading_interests(self.ranker.channels, history, count, k, where)
+        found = leading_interests(self.retriever.channels, history, count, k, where)
         return [
             Interest(
                 weight,
@@ -206,9 +210,9 @@ class Recommender:
 
     def with_index(self, kind: str = "auto", recall: float = RECALL) -> Recommender:
         """The same model under an index that finds `recall` of the exact top 100."""
-        ranker = reindexed(self.ranker, self.histories, kind, recall, self.drops(None))
+        retriever = reindexed(self.retriever, self.histories, kind, recall, self.drops(None))
         record = replace(self.record, index=kind, recall=float(recall))
-        return replace(self, ranker=ranker, record=record)
+        return replace(self, retriever=retriever, record=record)
 
     def without_histories(self) -> Recommender:
         """The same model with no user ids and no events in it."""
@@ -220,7 +224,7 @@ class Recommender:
 
     def export(self, folder: str | os.PathLike[str]) -> list[str]:
         """Write networks, item vectors, tables and ids as plain files, and return their names."""
-        return export.write(Path(folder), self.items, self.ranker, self.record)
+        return export.write(Path(folder), self.items, self.retriever, self.record)
 
     def read(self, source: Any, **choices: Any) -> Interactions:
         """Read a log the way that this model's own log was read."""
@@ -280,7 +284,7 @@ class Recommender:
         return Allowed.of(len(self.items), None if only is None else rows_of(only, "only"), banned)
 
     def _unusable(self, histories: Histories) -> Mask:
-        usable = (channel.usable(histories).offsets for channel in self.ranker.channels)
+        usable = (channel.usable(histories).offsets for channel in self.retriever.channels)
         offsets = sum(usable, np.zeros(1, int))
         return np.asarray(offsets[1:] == offsets[:-1])
 
@@ -295,8 +299,12 @@ class Recommender:
         k, order = min(whole_number(k, "k"), len(self.items)), owners.natural_order()
         for part in batches(histories.lengths[order], k):
             rows = order[part]
-            lists = self.ranker.rank(histories.take(rows), k, drop_seen=drop_seen, allowed=allowed)
-            yield lists_table(lists, owners.take(rows), self.items, self.ranker.sources, self.names)
+            lists = self.retriever.top_k(
+                histories.take(rows), k, drop_seen=drop_seen, allowed=allowed
+            )
+            yield lists_table(
+                lists, owners.take(rows), self.items, self.retriever.sources, self.names
+            )
 
 
 def load(path: str | os.PathLike[str], *, verify: bool = False) -> Recommender:
@@ -305,6 +313,6 @@ def load(path: str | os.PathLike[str], *, verify: bool = False) -> Recommender:
     if "index" in tree:
         raise InputError(f"{path} is an index alone, not a model. Open it with ms.index.load.")
     try:
-        return Recommender(**file.from_tree(tree))
-    except (KeyError, TypeError, ValueError) as error:
+        return cast(Recommender, parts.from_tree(Recommender, tree))
+    except (AttributeError, KeyError, TypeError, ValueError) as error:
         raise archive.damaged(Path(path), error) from error

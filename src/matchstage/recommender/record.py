@@ -1,11 +1,12 @@
 """What a model says about itself."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any, Literal
 
 from matchstage.data.choices import Choices
 from matchstage.errors import InputError
-from matchstage.index.choosing import RECALL
+from matchstage.index.calibration.choosing import RECALL
+from matchstage.storage.parts import saved
 
 type Seen = Literal["keep", "drop"]
 
@@ -19,20 +20,20 @@ def drops(seen: Seen | None, learned: Seen) -> bool:
 
 @dataclass(frozen=True)
 class Record:
-    model: str
-    settings: dict[str, Any]
-    seed: int
-    choices: Choices
+    model: str = saved("model")
+    settings: dict[str, Any] = saved("settings")
+    seed: int = saved("seed")
+    choices: Choices = saved("choices", Choices)
     """How the log was read."""
-    seen: Seen
+    seen: Seen = saved("seen")
     """Whether items of the history may return, unless a call says otherwise."""
-    validation: dict[str, float] = field(default_factory=dict)
-    channels: dict[str, dict[str, Any]] = field(default_factory=dict)
+    validation: dict[str, float] = saved("validation", default_factory=dict)
+    channels: dict[str, dict[str, Any]] = saved("channels", default_factory=dict)
     """Of a model that chose its own channels, the settings of each."""
-    index: str = "auto"
-    recall: float = RECALL
+    index: str = saved("index", default="auto")
+    recall: float = saved("recall", default=RECALL)
     """These two as they were asked for, so that an update can ask again."""
-    untrained: int = 0
+    untrained: int = saved("untrained", default=0)
     """Events that updates have added since the networks last trained."""
-    applied: list[str] = field(default_factory=list)
+    applied: list[str] = saved("applied", default_factory=list)
     """Digests of the untimed logs that updates have added."""

@@ -9,7 +9,7 @@ from matchstage.arrays import Ints, Mask
 from matchstage.data.interactions import Interactions
 from matchstage.evaluation import intervals, metrics
 from matchstage.evaluation.cases import Cases
-from matchstage.recommender.ranker import Ranker
+from matchstage.recommender.retriever import Retriever
 from matchstage.selection.comparison import Group
 
 DEPTHS = (10, 20, 50, 100, 200, 500, 1_000)
@@ -49,17 +49,17 @@ def popularity_parts(cases: Cases, train: Interactions) -> dict[str, Mask]:
     return {name: third == at for at, name in enumerate(POPULARITIES)}
 
 
-def recall_by_k(ranker: Ranker, cases: Cases, drop_seen: bool) -> dict[int, float]:
+def recall_by_k(retriever: Retriever, cases: Cases, drop_seen: bool) -> dict[int, float]:
     """The share of all of a case's targets, so that the curve never falls."""
     cases = cases.spread(DEEP_CASES)
-    _, hits = metrics.listed(ranker, cases, DEPTHS[-1], drop_seen)
+    _, hits = metrics.listed(retriever, cases, DEPTHS[-1], drop_seen)
     return {k: float(np.mean(hits[:, :k].sum(1) / cases.targets.lengths)) for k in DEPTHS}
 
 
-def latency_ms(ranker: Ranker, cases: Cases, k: int, drop_seen: bool) -> float:
+def latency_ms(retriever: Retriever, cases: Cases, k: int, drop_seen: bool) -> float:
     cases, times = cases.spread(TIMED_CASES), []
     for case in range(len(cases)):
-        history, started = cases.histories(np.array([case]), len(ranker)), time.perf_counter()
-        ranker.rank(history, k, drop_seen=drop_seen)
+        history, started = cases.histories(np.array([case]), len(retriever)), time.perf_counter()
+        retriever.top_k(history, k, drop_seen=drop_seen)
         times.append(time.perf_counter() - started)
     return 1e3 * float(np.median(times))

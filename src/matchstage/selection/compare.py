@@ -20,14 +20,15 @@ from matchstage.evaluation import intervals, metrics
 from matchstage.evaluation.cases import Cases
 from matchstage.evaluation.holdout import Holdout
 from matchstage.evaluation.intervals import Estimate
-from matchstage.index.choosing import EXACT_ITEMS
+from matchstage.index.calibration.choosing import EXACT_ITEMS
 from matchstage.models.auto.settings import Auto, members
 from matchstage.models.base import Job, Model
+from matchstage.models.cooccurrence import Cooccurrence
 from matchstage.models.devices import check_device
 from matchstage.models.popular import Popular
 from matchstage.models.registry import as_model
-from matchstage.models.tables.settings import Cooccurrence, Repeat
-from matchstage.models.training.settings import GET_TORCH, Neural, can_train
+from matchstage.models.repeat import Repeat
+from matchstage.models.training.neural import GET_TORCH, Neural, can_train
 from matchstage.recommender.record import Seen, drops
 from matchstage.selection import breakdown
 from matchstage.selection.comparison import Comparison, Result, Sample
@@ -138,17 +139,17 @@ def _test(model: Model, job: Job, cases: Cases, k: int) -> tuple[Result, Floats,
         import_module("matchstage.models.training.loop")
     started = time.perf_counter()
     fitted = model.recommender(job)
-    ranker = (fitted if len(fitted.items) <= EXACT_ITEMS else fitted.with_index()).ranker
+    retriever = (fitted if len(fitted.items) <= EXACT_ITEMS else fitted.with_index()).retriever
     seconds, cutoffs = time.perf_counter() - started, sorted({k, metrics.CUTOFF})
-    rows, hits = metrics.listed(ranker, cases, cutoffs[-1], job.drop_seen)
+    rows, hits = metrics.listed(retriever, cases, cutoffs[-1], job.drop_seen)
     values, repeats = metrics.at_cutoffs(hits, cases.targets.lengths, cutoffs), cases.repeats()
     result = Result(
         metrics=intervals.named_means(values, cases.users),
         difference=Estimate(0, 0, 0),
         fit_seconds=seconds,
-        latency_ms=breakdown.latency_ms(ranker, cases, k, job.drop_seen),
-        channels=[channel.name for channel in ranker.channels],
-        recall_by_k=breakdown.recall_by_k(ranker, cases, job.drop_seen),
+        latency_ms=breakdown.latency_ms(retriever, cases, k, job.drop_seen),
+        channels=[channel.name for channel in retriever.channels],
+        recall_by_k=breakdown.recall_by_k(retriever, cases, job.drop_seen),
         targets=breakdown.by_targets(rows, cases, k, {"repeats": repeats, "new items": ~repeats}),
         by_length=breakdown.by_targets(rows, cases, k, breakdown.length_parts(cases)),
         by_popularity=breakdown.by_targets(

@@ -21,7 +21,7 @@ from matchstage.models.base import LEARNING_SHARE, REFIT_GROWTH, Job, Model
 from matchstage.models.budget import Deadline, Duration, OutOfTime
 from matchstage.models.registry import as_model
 from matchstage.models.space import Between, Space
-from matchstage.models.training.settings import Neural
+from matchstage.models.training.neural import Neural
 from matchstage.recommender.recommender import Recommender
 from matchstage.selection.journal import fingerprint, finished, open_study
 from matchstage.selection.splitting import named_holdout
@@ -30,7 +30,7 @@ from matchstage.selection.workers import ThisMachine, Workers
 
 TRIALS = 30
 RANDOM_TRIALS = 8
-FIGURE = f"NDCG@{metrics.CUTOFF}"
+METRIC = f"NDCG@{metrics.CUTOFF}"
 notes = logging.getLogger(__name__)
 
 
@@ -80,7 +80,7 @@ def tune(
         tuned = type(start)(**best.user_attrs["settings"])
         flags = " ".join(f"--set {key}={value}" for key, value in _rounded(best.params).items())
         notes.info(
-            f"Best of {len(done)} trials: {FIGURE} {best.value:.4f}, against {done[0].value:.4f} "
+            f"Best of {len(done)} trials: {METRIC} {best.value:.4f}, against {done[0].value:.4f} "
             f"untuned. Fitting it on the whole log{f', with {flags}' if flags else ''}."
         )
         last = deadline if isinstance(tuned, Neural) else Deadline()
@@ -90,7 +90,10 @@ def tune(
         (fitted,) = (ThisMachine() if device == "cpu" else workers).map(
             tuned.recommender, [whole], device
         )
-        figures = {metrics.FIGURE: best.value, f"untuned {metrics.FIGURE}": done[0].value}
+        figures: dict[str, Any] = {
+            metrics.METRIC: best.value,
+            f"untuned {metrics.METRIC}": done[0].value,
+        }
         figures |= {"trials": len(done), "cases": len(cases)}
         record = replace(fitted.record, validation=figures)
         return replace(fitted, record=record).with_index()
@@ -142,7 +145,7 @@ def _tell(
         trial.set_user_attr("seconds", found.seconds)
         trial.set_user_attr("settings", found.settings)
         study.tell(trial, found.figure)
-        notes.info(f"Trial {number}: {FIGURE} {found.figure:.4f} ({label})")
+        notes.info(f"Trial {number}: {METRIC} {found.figure:.4f} ({label})")
     elif not changes:
         raise found.error
     elif not isinstance(found.error, OutOfTime):

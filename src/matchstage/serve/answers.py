@@ -21,7 +21,7 @@ class Answers:
         rows = model.item_rows(banned)
         self.model, self.sha256, self._banned = model, sha256, np.unique(rows[rows >= 0])
         self._allowed = model.allowed(None, None, self._banned)
-        self._has_interests = any(channel.form == "matrix" for channel in model.ranker.channels)
+        self._has_interests = any(channel.form == "matrix" for channel in model.retriever.channels)
 
     def warm(self) -> None:
         """Compile and load what the first requests would otherwise wait for."""
@@ -104,7 +104,7 @@ class Answers:
         return {
             "model": model.record.model,
             "sha256": self.sha256,
-            "channels": model.ranker.sources[:-1],
+            "channels": model.retriever.sources[:-1],
             "items": len(model.items),
             "users": len(model.users or ()),
             "excluded": len(self._banned),

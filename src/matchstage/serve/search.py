@@ -18,7 +18,7 @@ def matching(model: Recommender, query: str, k: int) -> Ints:
             for form in forms:
                 _mark(*texts.arrays, np.frombuffer(form, np.uint8), rows, found)
         rows = rows[found]
-    shares = model.ranker.popularity[rows] + 2 * (rows == model.item_rows([query.strip()])[0])
+    shares = model.retriever.popularity[rows] + 2 * (rows == model.item_rows([query.strip()])[0])
     if len(rows) > k:
         best = np.argpartition(-shares, k)[:k]
         rows, shares = rows[best], shares[best]

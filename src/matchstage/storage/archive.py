@@ -108,6 +108,7 @@ def read(path: Path, *, verify: bool = False) -> Tree:
             version = int(json.loads(manifest)["format"])
             if version <= FORMAT:
                 tree: Tree = json.loads(manifest, object_hook=fetch)
+                del tree["format"]
                 return tree
     except (
         zipfile.BadZipFile, struct.error, LookupError, NotImplementedError, OSError, TypeError,

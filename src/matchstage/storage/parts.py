@@ -1,26 +1,59 @@
-"""Dataclasses to and from the tree that an archive holds."""
+"""Converts dataclasses to and from the tree that an archive holds.
 
-from dataclasses import fields, is_dataclass
+A field's key in the file is declared beside it, so renaming the field does not change the format.
+"""
+
+from collections.abc import Callable, Mapping
+from dataclasses import field, fields, is_dataclass
 from typing import Any
 
 from matchstage.storage.archive import Tree
 
-UNSAVED = "unsaved"
-"""In a field's metadata."""
+
+def saved(key: str | None, read: Callable[..., Any] | None = None, **options: Any) -> Any:
+    """Declares a field that is stored under `key`. None leaves it out of the file.
+
+    `read` converts the stored value back: a dataclass, or any function. `options` go to `field`.
+    """
+    return field(metadata={"key": key, "read": read}, **options)
 
 
 def to_tree(part: Any) -> Any:
-    """A dataclass as its fields, with its `kind` if it is one of several."""
+    """Returns a dataclass's saved fields, with its `kind` if it is one of several."""
     if isinstance(part, list | tuple):
         return [to_tree(each) for each in part]
     if not is_dataclass(part):
         return part
     kind = {"kind": part.kind} if hasattr(part, "kind") else {}
-    saved = [entry.name for entry in fields(part) if UNSAVED not in entry.metadata]
-    return kind | {name: to_tree(getattr(part, name)) for name in saved}
+    stored = [entry for entry in fields(part) if entry.metadata["key"]]
+    return kind | {entry.metadata["key"]: to_tree(getattr(part, entry.name)) for entry in stored}
 
 
-def from_tree(kinds: dict[str, Any], state: Tree) -> Any:
-    if (kind := state.pop("kind")) not in kinds:
-        raise ValueError(f"this release has no {kind!r}, which a newer one may")
-    return kinds[kind](**state)
+def from_tree(read: Any, tree: Any) -> Any:
+    """Rebuilds a dataclass, or a list of them. A key that an older file lacks takes its default."""
+    if tree is None or read is None:
+        return tree
+    if not is_dataclass(read):
+        return read(tree)
+    if isinstance(tree, list):
+        return [from_tree(read, each) for each in tree]
+    entries = {entry.metadata["key"]: entry for entry in fields(read)}
+    if unknown := tree.keys() - {"kind", *entries}:
+        raise ValueError(f"this release has no {min(unknown)!r}, which a newer one may")
+    values = {
+        entry.name: from_tree(entry.metadata["read"], tree[key])
+        for key, entry in entries.items()
+        if key in tree
+    }
+    return read(**values)  # type: ignore[operator]
+
+
+def one_of(kinds: Mapping[str, Any]) -> Callable[[Tree], Any]:
+    """Returns a reader for a part whose class is named by its `kind`."""
+
+    def read(tree: Tree) -> Any:
+        if tree["kind"] not in kinds:
+            raise ValueError(f"this release has no {tree['kind']!r}, which a newer one may")
+        return from_tree(kinds[tree["kind"]], tree)
+
+    return read

@@ -38,6 +38,7 @@ def read(
     time_format: str | None = None,
     encoding: str | None = None,
     ordered: bool = False,
+    force: bool = False,
     like: Choices | None = None,
 ) -> Interactions:
     """Read a log: a file, a folder or pattern of files, a data frame, or a SciPy matrix.
@@ -45,7 +46,7 @@ def read(
     Columns with usual names are found; name the others, or pass "none" to leave one out.
     `like` takes an earlier log's choices, such as a model's, in place of guessing again.
     """
-    roles = dict(zip(ROLES, (user, item, time, position, value), strict=True))
+    roles: dict[str, Any] = dict(zip(ROLES, (user, item, time, position, value), strict=True))
     given = as_choices(
         **roles, min_value=min_value, time_format=time_format, encoding=encoding, ordered=ordered
     )
@@ -57,7 +58,9 @@ def read(
     return events_of(opened, completed(given, like, opened.columns), later=like is not None)
 
 
-def as_choices(min_value: float | None = None, ordered: bool = False, **others: Any) -> Choices:
+def as_choices(
+    min_value: float | None = None, ordered: bool = False, force: bool = False, **others: Any
+) -> Choices:
     """From the options of `read`."""
     if unknown := others.keys() - {*ROLES, "time_format", "encoding"}:
         raise InputError(f"There is no option {min(unknown)} here.")

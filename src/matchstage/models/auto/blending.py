@@ -65,11 +65,11 @@ class Study:
 
     @cached_property
     def _halves(self) -> list[tuple[Lessons, Examples]]:
-        taught = self.lessons.examples.users
-        middle = np.median(np.unique(taught))
+        users = self.lessons.examples.users
+        middle = np.median(np.unique(users))
         return [
             (
-                self.lessons.of_cases((taught > middle) == side),
+                self.lessons.of_cases((users > middle) == side),
                 self.judged.take(np.flatnonzero((self.judged.users > middle) != side)),
             )
             for side in (False, True)

@@ -55,7 +55,7 @@ class Lessons:
         chances = np.where(hit, 1, np.minimum(SAMPLED * likely / totals[owners], 1))
         kept = rng.random(len(chances)) < chances
         cases = rng.permutation(np.unique(owners[hit]))
-        places = replace(lists, items=np.arange(len(hit))).where(kept).take(cases).items
+        places = replace(lists, values=np.arange(len(hit))).where(kept).take(cases).items
         wanted = hit[places] * examples.targets.lengths[owners[places]] ** -0.5
         shifts = -np.log(chances[places])
         return cls(

@@ -6,13 +6,14 @@ from typing import Any, Self
 import numpy as np
 
 from matchstage.arrays import Floats, Ints, Mask
-from matchstage.data.histories import Histories, offsets_of
+from matchstage.data.histories import Histories
 from matchstage.data.interactions import Interactions
 from matchstage.evaluation import metrics
 from matchstage.evaluation.cases import Cases
 from matchstage.index.batches import thread_runs
 from matchstage.index.filters import Filter
 from matchstage.machine import in_parallel
+from matchstage.ragged import offsets_of
 from matchstage.recommender.blend import Combiner
 from matchstage.recommender.candidates import CHANNEL_FEATURES, Candidates, gather
 from matchstage.recommender.channel import Channel

@@ -23,7 +23,7 @@ def nudged(model: Recommender, log: Interactions, earlier: Ints) -> Blend | None
 
     `earlier` is the model's row for each item of `log`, or -1.
     """
-    blend, channels, record = model.ranker.blend, model.ranker.channels, model.record
+    blend, channels, record = model.retriever.blend, model.retriever.channels, model.record
     stored, split = model.stored()[1].times, record.settings.get("split")
     if blend is None or stored is None or log.histories.times is None:
         return blend

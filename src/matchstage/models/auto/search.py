@@ -14,7 +14,7 @@ from matchstage.evaluation.holdout import (
     suited_holdout,
     suited_kinds,
 )
-from matchstage.evaluation.metrics import FIGURE
+from matchstage.evaluation.metrics import METRIC
 from matchstage.models.auto.blending import JUDGED_CASES
 from matchstage.models.auto.choice import Member, choose, unfitted_blend
 from matchstage.models.auto.examples import traits
@@ -23,7 +23,7 @@ from matchstage.models.base import REFIT_GROWTH, Fitted, Job, Model
 from matchstage.models.budget import Deadline, OutOfTime
 from matchstage.models.devices import check_device
 from matchstage.models.popular import Popular
-from matchstage.models.training.settings import GET_TORCH, Neural, can_train
+from matchstage.models.training.neural import GET_TORCH, Neural, can_train
 from matchstage.recommender.channel import Channel
 
 BLENDING_BY_JUDGING = 15
@@ -61,8 +61,8 @@ def search(settings: Auto, job: Job) -> Fitted:
     if holdout.train is not log:
         job.note("Fitting that again on the whole log.")
         channels = _refit(chosen, job)
-    figures = {FIGURE: figure, "cases": len(holdout.cases(job.drop_seen))}
-    figures |= {f"{member.model.name} {FIGURE}": member.figure for member in tried}
+    figures = {METRIC: figure, "cases": len(holdout.cases(job.drop_seen))}
+    figures |= {f"{member.model.name} {METRIC}": member.figure for member in tried}
     used = {member.model.name: member.model.model_dump(mode="json") for member in chosen}
     return Fitted(channels, figures, blend and replace(blend, traits=traits(log)), used)
 

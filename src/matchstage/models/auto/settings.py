@@ -5,11 +5,14 @@ from typing import ClassVar, Literal
 from matchstage.data.interactions import Interactions
 from matchstage.errors import InputError
 from matchstage.evaluation.holdout import Kind
-from matchstage.models.autoencoders.settings import RecVAE
 from matchstage.models.base import Fitted, Job, Model
+from matchstage.models.cooccurrence import Cooccurrence
+from matchstage.models.ease import EASE
+from matchstage.models.gru4rec import GRU4Rec
 from matchstage.models.popular import Popular
-from matchstage.models.sessions.settings import GRU4Rec
-from matchstage.models.tables.settings import EASE, SEQUENCE_STEP, Cooccurrence, Repeat
+from matchstage.models.recvae import RecVAE
+from matchstage.models.repeat import Repeat
+from matchstage.models.tables.base import SEQUENCE_STEP
 
 
 class Auto(Model):

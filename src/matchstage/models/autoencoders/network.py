@@ -6,7 +6,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from matchstage.models.autoencoders.settings import Autoencoder, RecVAE, Variational
+from matchstage.models.autoencoders.base import Autoencoder, Variational
+from matchstage.models.recvae import RecVAE
 
 LAYER_NORM_EPSILON = 0.1
 

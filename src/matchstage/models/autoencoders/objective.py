@@ -10,9 +10,9 @@ from torch import Tensor
 from matchstage.arrays import Floats, Mask
 from matchstage.data.histories import Histories
 from matchstage.encoders.bag import unit_weights
+from matchstage.models.autoencoders.base import Autoencoder, Phase
 from matchstage.models.autoencoders.network import Network
 from matchstage.models.autoencoders.priors import composite_kl, standard_kl
-from matchstage.models.autoencoders.settings import Autoencoder, Phase
 from matchstage.models.autoencoders.tables import Tables
 from matchstage.models.training.hardware import Hardware
 from matchstage.models.training.scratch import Scratch

@@ -8,7 +8,7 @@ from torch.nn import functional
 
 from matchstage.data.histories import Histories
 from matchstage.models.training import spectral
-from matchstage.models.training.team import Team
+from matchstage.models.training.process_group import Team
 
 INPUT_SPREAD = 0.3
 OUTPUT_LENGTH = 0.55

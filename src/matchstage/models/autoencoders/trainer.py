@@ -12,10 +12,10 @@ from matchstage.data.histories import Histories
 from matchstage.encoders.bag import BagEncoder
 from matchstage.index.exact import ExactIndex
 from matchstage.machine import require_memory
+from matchstage.models.autoencoders.base import Autoencoder, Criticised, Phase
 from matchstage.models.autoencoders.critic import Critic
 from matchstage.models.autoencoders.network import Network
 from matchstage.models.autoencoders.objective import Batch, Objective, encoder_input
-from matchstage.models.autoencoders.settings import Autoencoder, Criticised, Phase
 from matchstage.models.autoencoders.tables import Tables, random_tables, spectral_tables
 from matchstage.models.training.export import array, exported, live, load
 from matchstage.models.training.hardware import Hardware

@@ -10,7 +10,7 @@ from torch.nn import functional
 
 from matchstage.arrays import Ints
 from matchstage.data.histories import Histories
-from matchstage.models.sessions.settings import GRU4Rec
+from matchstage.models.gru4rec import GRU4Rec
 from matchstage.models.training.hardware import Hardware
 from matchstage.models.training.softmax import Candidates, Softmax, Targets
 

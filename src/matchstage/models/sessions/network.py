@@ -6,8 +6,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from matchstage.index.quadratic import triangle
-from matchstage.models.sessions.settings import GRU4Rec, GRU4RecMatrix
+from matchstage.index.kernels.quadratic import triangle
+from matchstage.models.gru4rec import GRU4Rec, GRU4RecMatrix
 
 # With items of length 1, these keep the GRU's inputs and its part of the query at a useful size.
 INPUT_SPREAD = 0.5

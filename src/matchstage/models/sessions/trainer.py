@@ -12,10 +12,10 @@ from matchstage.data.histories import Histories
 from matchstage.encoders.sequence import SequenceEncoder
 from matchstage.index.exact import ExactIndex
 from matchstage.machine import require_memory
+from matchstage.models.gru4rec import GRU4Rec, GRU4RecMatrix
 from matchstage.models.sessions import batches
 from matchstage.models.sessions.losses import Loss, Scored
 from matchstage.models.sessions.network import Network
-from matchstage.models.sessions.settings import GRU4Rec, GRU4RecMatrix
 from matchstage.models.training import spectral
 from matchstage.models.training.export import array, exported, live, load
 from matchstage.models.training.hardware import Hardware

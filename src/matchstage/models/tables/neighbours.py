@@ -11,12 +11,13 @@ import numpy as np
 
 from matchstage.arrays import INT32, Floats, Ints, plain, runs
 from matchstage.data.grouping import by_number
-from matchstage.data.histories import Histories, offsets_of
+from matchstage.data.histories import Histories
 from matchstage.index.base import NO_ITEM
 from matchstage.index.filters import Filter
 from matchstage.index.table import TableIndex, Triggers
 from matchstage.machine import in_parallel, require_memory
 from matchstage.models.budget import Deadline
+from matchstage.ragged import offsets_of
 
 LONGEST_SET = 5_000
 """A longer one counts in random pieces of this size, or one crawler would cost more than all."""

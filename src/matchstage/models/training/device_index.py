@@ -1,6 +1,6 @@
 """Exact search on a torch device, for validation, evaluation and lists in bulk."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -10,13 +10,13 @@ from torch import Tensor
 from matchstage.index.base import Queries, Top
 from matchstage.index.exact import ExactIndex
 from matchstage.index.filters import Filter
-from matchstage.index.ordering import LAST_ROW, ordered_bits
-from matchstage.index.quadratic import flat_queries, triangle
-from matchstage.index.topk import top_of_keys
+from matchstage.index.kernels.ordering import LAST_ROW, ordered_bits
+from matchstage.index.kernels.quadratic import flat_queries, triangle
+from matchstage.index.kernels.topk import top_of_keys
 from matchstage.models.training.hardware import sent
 from matchstage.recommender.channel import Channel
 from matchstage.recommender.indexing import has_vectors
-from matchstage.storage.parts import UNSAVED
+from matchstage.storage.parts import saved
 
 SCORES_AT_ONCE = 2**25
 
@@ -31,7 +31,7 @@ def placed(channel: Channel, device: torch.device | str) -> Channel:
 class DeviceIndex(ExactIndex):
     """In float32, since half precision would reorder the lists."""
 
-    device: str = field(metadata={UNSAVED: True})
+    device: str = saved(None)
 
     def search(self, queries: Queries, k: int, where: Filter) -> Top:
         """One copy comes back, at the end."""
@@ -53,8 +53,8 @@ class DeviceIndex(ExactIndex):
             if where.allowed is not None:
                 scores.masked_fill_(self._sent(~where.allowed.mask(first, len(items))), -np.inf)
             if (barred := where.barred) is not None:
-                inside = (barred.items >= first) & (barred.items < first + len(items))
-                cells = barred.owners[inside] * len(items) + barred.items[inside] - first
+                inside = (barred.values >= first) & (barred.values < first + len(items))
+                cells = barred.owners[inside] * len(items) + barred.values[inside] - first
                 scores.view(-1).index_fill_(0, self._sent(cells), -np.inf)
             best = torch.cat([best, _keys(scores, first)], 1).topk(k).values
         return best

@@ -13,7 +13,7 @@ from torch import Tensor
 
 from matchstage.errors import InputError
 from matchstage.machine import thread_count
-from matchstage.models.training.team import ALONE, Team
+from matchstage.models.training.process_group import ALONE, Team
 
 SMALL_RESULT = 2**21
 # oneDNN compiles a kernel for each shape of product, and by default keeps too few for sessions

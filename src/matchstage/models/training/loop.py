@@ -21,12 +21,12 @@ from matchstage.models.budget import Deadline
 from matchstage.models.training.device_index import placed
 from matchstage.models.training.export import array, load
 from matchstage.models.training.hardware import Hardware
+from matchstage.models.training.neural import Neural, TrainingData
 from matchstage.models.training.optimizers import Optimizer
+from matchstage.models.training.process_group import ALONE, Team
 from matchstage.models.training.progress import Progress
-from matchstage.models.training.settings import Neural, TrainingData
-from matchstage.models.training.team import ALONE, Team
 from matchstage.recommender.channel import FALLBACK, Channel, popular_channel
-from matchstage.recommender.ranker import Ranker
+from matchstage.recommender.retriever import Retriever
 
 REAL_GAIN = 1.003
 REAL_LOSS = 0.98
@@ -78,11 +78,11 @@ class Validation:
 
     def ndcg(self, channel: Channel) -> float:
         team, device = self.hardware.team, self.hardware.device
-        ranker = Ranker(
+        retriever = Retriever(
             [channel if device.type == "cpu" else placed(channel, device)], self.fallback
         )
         own = self.cases.take(np.arange(team.rank, len(self.cases), team.size))
-        total = float(metrics.ndcg(ranker, own, self.drop_seen).sum()) if len(own) else 0.0
+        total = float(metrics.ndcg(retriever, own, self.drop_seen).sum()) if len(own) else 0.0
         return team.total(total) / len(self.cases)
 
 
@@ -154,8 +154,10 @@ def train_on(settings: Neural, job: Job, channel: Channel) -> Channel:
 
 def _exported(trainer: Trainer, histories: Histories, items: int) -> Channel:
     with_others = histories.items[(histories.lengths > 1)[histories.owners]]
-    taught = trainer.hardware.team.counts(with_others, items) > 0
-    return replace(trainer.channel(export=True), taught=None if taught.all() else taught)
+    trained_items = trainer.hardware.team.counts(with_others, items) > 0
+    return replace(
+        trainer.channel(export=True), trained_items=None if trained_items.all() else trained_items
+    )
 
 
 class Run:
@@ -289,6 +291,6 @@ class Run:
         if best < popular:
             warning = f"{self.settings.name} did worse than popular items. Try --model popular."
             self.job.note(warning, logging.WARNING)
-        place.figures = {metrics.FIGURE: best, f"popular {metrics.FIGURE}": popular}
+        place.figures = {metrics.METRIC: best, f"popular {metrics.METRIC}": popular}
         place.figures |= {"cases": len(validation.cases), "cycle": best_cycle}
         return min(place.near_best + 1, cycle)

@@ -11,8 +11,8 @@ from matchstage.arrays import Floats, Ints
 from matchstage.data.histories import Histories
 from matchstage.models import folding
 from matchstage.models.training.export import array
+from matchstage.models.training.process_group import ALONE, Team
 from matchstage.models.training.sparse import Sparse
-from matchstage.models.training.team import ALONE, Team
 
 POWER_STEPS = 2
 """More steps give truer singular vectors and worse lists: the blur keeps rare items apart."""

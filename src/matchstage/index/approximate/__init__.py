@@ -1,0 +1,1 @@
+"""Indexes that trade a little recall for speed."""

@@ -1,0 +1,87 @@
+"""The clustered index."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import product
+from typing import ClassVar, Self
+
+import numpy as np
+
+from matchstage.arrays import Floats, Ints, read_only
+from matchstage.index.approximate.base import ApproximateIndex, Effort
+from matchstage.index.approximate.clustered import walk
+from matchstage.index.approximate.clustered.tree import Tree, grow
+from matchstage.index.base import Queries, Top
+from matchstage.index.filters import Filter
+from matchstage.index.kernels.gradients import kernel_queries
+from matchstage.storage.parts import saved
+
+MARGINS = np.geomspace(0.25, 256, 181).round(3).tolist()
+"""A cell's, in deviations."""
+GROUP_FACTORS = (1.5, 1.0, 2.2)
+DEPTHS = (1.8, 1.3, 1.05, 3.0)
+"""Candidates rescored, in multiples of k."""
+CONVEXITY_SLACK = 0.25
+NO_MATRIX = 1e6
+"""The convexity where calibration saw no matrix, so that every one is searched exactly."""
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class ClusteredIndex(ApproximateIndex):
+    """`Tree` describes the fields."""
+
+    kind: ClassVar[str] = "clustered"
+
+    starts: Ints = saved("starts")
+    codes: Ints = saved("codes")
+    scales: Floats = saved("scales")
+    spreads: Floats = saved("spreads")
+    rows: Ints = saved("rows")
+    convexity: float = saved("convexity")
+    """A matrix whose trace is less than this many times its norm is searched exactly.
+
+    The tangents mislead where a matrix bends down more than any that calibration saw.
+    """
+
+    @classmethod
+    def around(cls, vectors: Floats, bias: Floats, sample: Queries) -> Self:
+        effort = {"groups": 4.0, "cells": 4.0, "depth": 4.0}
+        tree = grow(vectors, bias, sample)._asdict()
+        return cls(vectors, bias, effort=effort, convexity=_least_convexity(sample), **tree)
+
+    def ladders(self) -> list[list[Effort]]:
+        # Depth grows at the top of each ladder, so that any recall is reached in the end.
+        return [
+            [
+                {"groups": m * factor, "cells": m, "depth": depth * max(m / 4, 1) ** 2}
+                for m in MARGINS
+            ]
+            for factor, depth in product(GROUP_FACTORS, DEPTHS)
+        ]
+
+    def probe(self, queries: Queries, k: int, where: Filter) -> tuple[Top, float]:
+        (linear, matrices), effort = kernel_queries(queries), self.effort
+        rows, scores = Top.unfilled(len(linear), k)
+        knobs = effort["groups"], effort["cells"], effort["depth"], where.share, self.convexity
+        work, declined = walk.search(
+            self._arrays, knobs, linear, matrices, where.sieve, rows, scores
+        )
+        if declined:
+            odd = np.flatnonzero(rows[:, 0] == walk.DECLINED)
+            rows[odd], scores[odd] = self.exact.search(queries.take(odd), k, where.take(odd))
+        return Top(rows, scores), work + declined * len(self.bias)
+
+    @cached_property
+    def _arrays(self) -> tuple[np.ndarray, ...]:
+        return tuple(read_only(getattr(self, name)) for name in ("vectors", "bias", *Tree._fields))
+
+
+def _least_convexity(sample: Queries) -> float:
+    """With no negative eigenvalue it is 1 or more, and with no positive one -1 or less."""
+    if sample.matrices is None:
+        return NO_MATRIX
+    matrices = sample.symmetric.astype(float)
+    norms, traces = np.linalg.norm(matrices, axis=(1, 2)), matrices.trace(0, 1, 2)
+    if not norms.any():
+        return NO_MATRIX
+    return float((traces[norms > 0] / norms[norms > 0]).min(initial=1) - CONVEXITY_SLACK)

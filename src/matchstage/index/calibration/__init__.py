@@ -1,0 +1,1 @@
+"""Chooses an index, and the least effort at which it reaches a recall."""

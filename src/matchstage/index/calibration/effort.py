@@ -1,0 +1,99 @@
+"""The least effort at which an index reaches a recall, measured against exact search."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from matchstage.arrays import Floats
+from matchstage.index.approximate.base import ApproximateIndex, Effort
+from matchstage.index.base import NO_ITEM, Queries, Top
+from matchstage.index.batches import in_batches
+from matchstage.index.filters import Filter
+from matchstage.storage import large
+
+ROUNDING = 1e-5
+"""Scores this close, as a share of the list's typical or last score, count as equal."""
+MISSES_SPENT = 0.85
+"""The rest of the misses that the recall allows are kept for queries unlike the sample."""
+HUGE_BYTES = 2**32
+HUGE_SAMPLE, HUGE_AT_ONCE = 200, 32
+"""Each query then costs seconds of exact search, and each candidate maps the pages around it."""
+
+
+class Trial(NamedTuple):
+    effort: Effort
+    recall: float
+    safe: bool
+    """The recall should hold on other queries too."""
+    work: float
+    """As a share of exact search's."""
+
+
+def recalls(found: Floats, truth: Top) -> Floats:
+    """For each query, the share of the true list that was found. An equal score is as good."""
+    real = truth.rows != NO_ITEM
+    lowest = np.where(real, truth.scores, np.inf).min(1, keepdims=True)
+    typical = np.quantile(np.abs(np.where(real, truth.scores, 0)), 0.5, 1, method="lower")
+    slack = ROUNDING * np.maximum(typical[:, None], np.abs(np.where(lowest < np.inf, lowest, 0)))
+    ties = (real & (truth.scores <= lowest + slack)).sum(1)
+    better = (found > lowest + slack).sum(1)
+    equal = (found >= lowest - slack).sum(1) - better
+    hits = np.minimum(better + np.minimum(equal, ties), real.sum(1))
+    return np.asarray(np.where(real.any(1), hits / np.maximum(real.sum(1), 1), 1))
+
+
+def _likely_misses(shares: Floats) -> float:
+    """Two standard errors up. A few queries say little, even if none of them misses anything."""
+    return float(1 - shares.mean() + 2 * shares.std() / len(shares) ** 0.5 + 0.1 / len(shares))
+
+
+def calibrate(
+    index: ApproximateIndex, sample: Queries, where: Filter, k: int, recall: float
+) -> tuple[ApproximateIndex, float]:
+    """The index at its chosen effort, and its work. Its recall is short only if none is enough."""
+    exact, huge = index.exact, index.vectors.nbytes > HUGE_BYTES
+    rows = np.arange(min(len(sample), HUGE_SAMPLE) if huge else len(sample))
+    sample, where = sample.take(rows), where.take(rows)
+    runs = np.array_split(rows, max(len(rows) // HUGE_AT_ONCE, 1) if huge else 1)
+    truth, first = in_batches(exact.search, sample, k, where), np.s_[:, : -(-k // 10)]
+
+    def attempt(effort: Effort) -> Trial:
+        tried, works = replace(index, effort=effort, k=k), []
+
+        def search(queries: Queries, k: int, where: Filter) -> Top:
+            top, work = tried.probe(queries, k, where)
+            works.append(work)
+            return top
+
+        found = np.empty_like(truth.scores)
+        for run in runs:
+            found[run] = in_batches(search, sample.take(run), k, where.take(run)).scores
+            if huge:
+                large.release(index.vectors)
+        whole = recalls(found, truth)
+        # The top of a list is what users see, and can be the harder part to find.
+        head = recalls(found[first], Top(truth.rows[first], truth.scores[first]))
+        safe = _likely_misses(whole) <= MISSES_SPENT * (1 - recall) and head.mean() >= recall
+        return Trial(effort, float(whole.mean()), bool(safe), sum(works) / len(sample) / len(index))
+
+    best = _best_trial(index.ladders(), attempt)
+    return replace(index, effort=best.effort, k=k, recall=best.recall), best.work
+
+
+def _best_trial(ladders: list[list[Effort]], attempt: Callable[[Effort], Trial]) -> Trial:
+    """The cheapest safe one, or else the one that finds most."""
+    trials: list[Trial] = []
+    for ladder in ladders:
+        low, high = -1, len(ladder)
+        # Climb before bisecting, since the top of a ladder costs as much as exact search.
+        while high - low > 1:
+            step = -(-len(ladder) // 12)
+            rung = min(low + step, high - 1) if high == len(ladder) else (low + high) // 2
+            trials.append(trial := attempt(ladder[rung]))
+            beaten = any(other.safe and other.work < trial.work for other in trials)
+            low, high = (low, rung) if trial.safe or beaten else (rung, high)
+    return min(
+        trials, key=lambda trial: (not trial.safe, 0 if trial.safe else -trial.recall, trial.work)
+    )

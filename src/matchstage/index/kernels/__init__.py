@@ -1,0 +1,1 @@
+"""Numba kernels and formulas that the indexes share."""

@@ -1,0 +1,101 @@
+"""The best k of each row of scores, fed a block of columns at a time, with filters inside.
+
+Almost no score is ever compared with a heap. One vectorised pass takes the maximum of each of
+several groups of columns. The k-th largest maximum is a floor under the k-th best score, so only
+the k groups that reach it are read again.
+"""
+
+import numpy as np
+
+from matchstage.arrays import Floats, Ints
+from matchstage.index.base import NO_ITEM, Top
+from matchstage.index.kernels.ordering import LAST_ROW, ordered_bits, sort_key
+from matchstage.kernels import kernel
+from matchstage.ragged import Ragged
+
+GROUPS_PER_RESULT = 8
+LEAST_GROUPS = 512
+LOWEST_SCORE = np.finfo(np.float32).min
+
+
+class TopK:
+    def __init__(self, batch: int, k: int, barred: Ragged | None) -> None:
+        # Each query has a heap of sort keys, worst first, which starts full of -inf.
+        nothing = ordered_bits(np.array(-np.inf, np.float32).view(np.int32)).astype(np.int64) << 32
+        self._heaps = np.full((batch, k), nothing)
+        self._barred = barred
+
+    def offer(self, scores: Floats, bias: Floats, first: int) -> None:
+        """Consider items first, first + 1, ... at scores + bias. A bias of -inf bars an item."""
+        (batch, width), k = scores.shape, self._heaps.shape[1]
+        if self._barred is not None:
+            columns = self._barred.values - first
+            inside = (columns >= 0) & (columns < width)
+            scores[self._barred.owners[inside], columns[inside]] = -np.inf
+        groups = min(width, max(LEAST_GROUPS, GROUPS_PER_RESULT * k))
+        maxima = np.full((batch, groups), -np.inf, np.float32)
+        _group_maxima(scores, bias, maxima)
+        floors = np.maximum(_scores(self._heaps[:, 0]), LOWEST_SCORE)
+        if groups >= k:
+            np.maximum(floors, np.partition(maxima, -k)[:, -k], out=floors)
+        _collect(scores, bias, maxima, floors, first, self._heaps)
+
+    def result(self) -> Top:
+        return top_of_keys(np.sort(self._heaps)[:, ::-1])
+
+
+def top_of_keys(keys: Ints) -> Top:
+    scores, rows = _scores(keys), (LAST_ROW - (keys & LAST_ROW)).astype(np.int32)
+    return Top(np.where(scores > -np.inf, rows, NO_ITEM), scores)
+
+
+@kernel
+def _group_maxima(scores: Floats, bias: Floats, maxima: Floats) -> None:
+    """Group g is columns g, g + groups, ..., so that neighbouring lanes never mix."""
+    groups = maxima.shape[1]
+    for query in range(len(scores)):
+        best = maxima[query]
+        for start in range(0, len(bias), groups):
+            part, offset = scores[query, start : start + groups], bias[start : start + groups]
+            for group in range(len(part)):
+                score = part[group] + offset[group]
+                best[group] = score if score > best[group] else best[group]
+
+
+@kernel
+def _collect(
+    scores: Floats, bias: Floats, maxima: Floats, floors: Floats, first: int, heaps: Ints
+) -> None:
+    groups, k = maxima.shape[1], heaps.shape[1]
+    reaching, passing = np.empty(groups, np.uint32), np.empty(len(bias) + 1, np.uint32)
+    passed = np.empty(len(bias) + 1, np.float32)
+    for query in range(len(scores)):
+        # Both scans write every entry and advance past the ones that stay, so neither branches.
+        floor, reached, count = floors[query], 0, 0
+        for group in range(groups):
+            reaching[reached] = group
+            reached += maxima[query, group] >= floor
+        for start in range(0, len(bias), groups):
+            for group in reaching[:reached]:
+                column = np.uint32(start + group)
+                if column < len(bias):
+                    score = scores[query, column] + bias[column]
+                    passing[count], passed[count] = column, score
+                    count += score >= floor
+        for at in range(count):
+            key = sort_key(passed[at], first + passing[at])
+            if key <= heaps[query, 0]:
+                continue
+            place = 0
+            while 2 * place + 1 < k:
+                left = 2 * place + 1
+                child = left + (heaps[query, min(left + 1, k - 1)] < heaps[query, left])
+                if heaps[query, child] >= key:
+                    break
+                heaps[query, place] = heaps[query, child]
+                place = child
+            heaps[query, place] = key
+
+
+def _scores(keys: Ints) -> Floats:
+    return np.asarray(ordered_bits((keys >> 32).astype(np.int32))).view(np.float32)

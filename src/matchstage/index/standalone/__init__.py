@@ -1,0 +1,1 @@
+"""An index over the caller's own vectors, without a model."""

@@ -1,0 +1,44 @@
+"""Repeat: offers a user's own items again."""
+
+import logging
+from typing import ClassVar
+
+import numpy as np
+
+from matchstage.arrays import Floats
+from matchstage.data.interactions import Interactions
+from matchstage.encoders.triggers import TriggerEncoder
+from matchstage.index.table import TableIndex
+from matchstage.models.base import Job
+from matchstage.models.space import Between, Space
+from matchstage.models.tables.base import (
+    REPEAT_STEP,
+    Power,
+    Step,
+    Table,
+)
+
+
+class Repeat(Table):
+    """What this user takes again: the history's own items, by frequency and recency."""
+
+    name: ClassVar[str] = "repeat"
+    space: ClassVar[Space] = {"popularity": Between(0.0, 0.6)}
+    ordered_space: ClassVar[Space] = {"step": Between(0.3, 1.0)}
+
+    popularity: Power = 0.1
+    """An item's score is multiplied by its popularity to this power."""
+    step: Step | None = None
+    """An event weighs this much of the next. None is 0.8 on sequences with no times, and else 1."""
+    trend: Power = 0.25
+
+    def table(self, job: Job, rise: Floats) -> TableIndex:
+        if job.drop_seen:
+            job.note("With seen items dropped, repeat has nothing to give.", logging.WARNING)
+        counts = job.log.popularity()
+        values = rise * (counts / counts.mean()) ** self.popularity
+        return TableIndex.diagonal(values.astype(np.float32))
+
+    def encoder(self, log: Interactions) -> TriggerEncoder:
+        by_order = log.ordered and not log.timed
+        return TriggerEncoder(self.step or (REPEAT_STEP if by_order else 1.0), counted=True)

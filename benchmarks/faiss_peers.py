@@ -30,14 +30,14 @@ def _padded(*parts: np.ndarray) -> np.ndarray:
     return np.pad(whole, [(0, 0), (0, -whole.shape[1] % 16)])
 
 
-def lifted_items(vectors: np.ndarray, bias: np.ndarray, matrices: bool) -> np.ndarray:
+def faiss_items(vectors: np.ndarray, bias: np.ndarray, matrices: bool) -> np.ndarray:
     if matrices:
         n = vectors.shape[1]
         vectors = flat_items(vectors, np.empty((n * (n + 3) // 2, len(bias)), np.float32)).T
     return np.ascontiguousarray(_padded(vectors, bias))
 
 
-def lifted_queries(queries: Queries) -> np.ndarray:
+def faiss_queries(queries: Queries) -> np.ndarray:
     flat = queries.linear
     if queries.matrices is not None:
         flat = flat_queries(queries.linear, queries.matrices)
@@ -49,7 +49,7 @@ def build(
 ) -> tuple[faiss.Index, float]:
     """The index, and the seconds that training and adding took. Flattening is not counted."""
     parts = np.array_split(np.arange(len(bias)), len(bias) // 10_000)
-    items = np.concatenate([lifted_items(vectors[at], bias[at], matrices) for at in parts])
+    items = np.concatenate([faiss_items(vectors[at], bias[at], matrices) for at in parts])
     index = faiss.index_factory(items.shape[1], name, faiss.METRIC_INNER_PRODUCT)
     lists = faiss.try_extract_index_ivf(index)
     if lists is not None and "_HNSW" in name:
@@ -60,7 +60,7 @@ def build(
     return index, time.perf_counter() - started
 
 
-def kept(
+def cached(
     name: str, vectors: np.ndarray, bias: np.ndarray, matrices: bool, folder: Path
 ) -> faiss.Index:
     path = folder / f"{name}.faiss"
@@ -75,8 +75,8 @@ def build_seconds(name: str, folder: Path) -> float:
     return float((folder / f"{name}.seconds").read_text())
 
 
-def ladders(name: str) -> Iterator[list[str]]:
-    """Runs of search settings, each from the fastest to the most thorough."""
+def setting_series(name: str) -> Iterator[list[str]]:
+    """Yields series of search settings, each from the fastest to the most thorough."""
     if name.startswith("HNSW"):
         yield [f"efSearch={beam}" for beam in BEAMS]
         return

@@ -3,7 +3,7 @@
     python -m benchmarks.indexes DATA WORK [peers] [filters] [ann] [sizes] [huge] [plot]
 
 WORK keeps the models, catalogues and faiss indexes between runs. `huge` needs 35 GB there.
-Settings, ours and faiss's, are chosen on 500 queries. Every figure is from 1,000 others.
+Settings, ours and faiss's, are chosen on 500 queries. Every result is from 1,000 others.
 """
 
 import json
@@ -48,7 +48,7 @@ class Task:
 
     def peer(self, name: str) -> faiss.Index:
         matrices = self.tuning.matrices is not None
-        return faiss_peers.kept(name, self.vectors, self.bias, matrices, self.folder)
+        return faiss_peers.cached(name, self.vectors, self.bias, matrices, self.folder)
 
     def truth(self, queries: Queries, **filters: np.ndarray) -> np.ndarray:
         return self.build("exact").search(k=self.k, **arguments(queries), **filters).rows
@@ -83,16 +83,16 @@ def calls(whole: partial, each: list[partial]) -> Calls:
     return {"batch µs": (whole, len(each)), "single µs": (lambda: [f() for f in few], len(few))}
 
 
-def race(*runners: Calls) -> list[dict[str, float]]:
+def time_in_turns(*runners: Calls) -> list[dict[str, float]]:
     """The median time of a query for each. They take turns, so that noise falls on all alike."""
-    figures: list[dict[str, float]] = [{} for _ in runners]
+    measured: list[dict[str, float]] = [{} for _ in runners]
     for way in runners[0]:
         rounds, started = [], time.perf_counter()
         while len(rounds) < 15 and time.perf_counter() - started < 2 * len(runners):
             rounds.append([_micros(*runner[way], len(runners) > 1) for runner in runners])
-        for own, micros in zip(figures, np.median(rounds, 0), strict=True):
+        for own, micros in zip(measured, np.median(rounds, 0), strict=True):
             own[way] = float(micros)
-    return figures
+    return measured
 
 
 def _micros(call: Callable[[], object], count: int, rest: bool) -> float:
@@ -112,29 +112,29 @@ def our_calls(index: ms.index.ItemIndex, queries: Queries, k: int) -> Calls:
 
 def ours(index: ms.index.ItemIndex, queries: Queries, truth: np.ndarray) -> dict[str, float]:
     runner = our_calls(index, queries, truth.shape[1])
-    return {"recall": recall_of(runner["batch µs"][0]().rows, truth), **race(runner)[0]}
+    return {"recall": recall_of(runner["batch µs"][0]().rows, truth), **time_in_turns(runner)[0]}
 
 
 def their_calls(job: Task, index: faiss.Index, setting: str) -> Calls:
     """Flattening the queries is not timed."""
     faiss.ParameterSpace().set_index_parameters(index, setting)
-    testing = faiss_peers.lifted_queries(job.testing)
+    testing = faiss_peers.faiss_queries(job.testing)
     each = [partial(index.search, query[None], job.k) for query in testing]
     return calls(partial(index.search, testing, job.k), each)
 
 
 def theirs(job: Task, name: str, truths: list[np.ndarray], recall: float) -> list[dict]:
-    """For each ladder, the first rung to reach the recall."""
-    index, tuning, results = job.peer(name), faiss_peers.lifted_queries(job.tuning), []
-    for ladder in faiss_peers.ladders(name):
+    """Returns the first setting of each series that reaches the recall."""
+    index, tuning, results = job.peer(name), faiss_peers.faiss_queries(job.tuning), []
+    for series in faiss_peers.setting_series(name):
         before = 0.0
-        for setting in ladder:
+        for setting in series:
             faiss.ParameterSpace().set_index_parameters(index, setting)
             if (found := recall_of(index.search(tuning, job.k)[1], truths[0])) >= recall:
                 runner = their_calls(job, index, setting)
                 found = recall_of(runner["batch µs"][0]()[1], truths[1])
                 results.append({"index": name, "setting": setting, "recall": found})
-                results[-1] |= race(runner)[0]
+                results[-1] |= time_in_turns(runner)[0]
                 break
             if "nprobe" in setting and found < before + 0.0005:
                 break
@@ -143,20 +143,20 @@ def theirs(job: Task, name: str, truths: list[np.ndarray], recall: float) -> lis
 
 
 def against_best(job: Task, index: ms.index.ItemIndex, found: list[dict]) -> set[str]:
-    """Races the fastest peer in batches and the fastest singly, and returns their names."""
-    for figures in found:
-        show("  faiss", figures)
+    """Times the fastest peer in batches and the fastest singly, and returns their names."""
+    for measured in found:
+        show("  faiss", measured)
     best = [min(found, key=itemgetter(way)) for way in ("batch µs", "single µs")]
     for name, setting in {(one["index"], one["setting"]) for one in best}:
         peer = their_calls(job, job.peer(name), setting)
-        own, other = race(our_calls(index, job.testing, job.k), peer)
+        own, other = time_in_turns(our_calls(index, job.testing, job.k), peer)
         show(f"  in turns, {index.kind}", own)
         show(f"  in turns, {name} {setting}", other | {f"{w} ×": other[w] / own[w] for w in own})
     return {one["index"] for one in best}
 
 
-def show(what: str, figures: dict) -> None:
-    texts = (f"{k} {v:,.3f}" if isinstance(v, float) else str(v) for k, v in figures.items())
+def show(what: str, measured: dict) -> None:
+    texts = (f"{k} {v:,.3f}" if isinstance(v, float) else str(v) for k, v in measured.items())
     print(f"{what}: {', '.join(texts)}", flush=True)
 
 
@@ -165,14 +165,14 @@ def peers(data: Path, work: Path) -> None:
         job = task(data, work, name, 10**6)
         truths = [job.truth(job.tuning), job.truth(job.testing)]
         index = job.build("clustered")
-        figures = ours(index, job.testing, truths[1])
+        measured = ours(index, job.testing, truths[1])
         index.save(job.folder / "clustered.index")
-        figures["bytes an item"] = (job.folder / "clustered.index").stat().st_size / 10**6
-        figures["build s"] = seconds(
-            partial(index.inner.around, job.vectors, job.bias, job.tuning), 3
+        measured["bytes an item"] = (job.folder / "clustered.index").stat().st_size / 10**6
+        measured["build s"] = seconds(
+            partial(index.inner.uncalibrated, job.vectors, job.bias, job.tuning), 3
         )
-        figures["with calibration s"] = seconds(partial(job.build, "clustered"), 3)
-        show(f"{name}, clustered", figures)
+        measured["with calibration s"] = seconds(partial(job.build, "clustered"), 3)
+        show(f"{name}, clustered", measured)
         found = [one for peer in faiss_peers.FLATTENED for one in theirs(job, peer, truths, RECALL)]
         for peer in against_best(job, index, found):
             show(f"  {peer}", {"build s": faiss_peers.build_seconds(peer, job.folder)})
@@ -185,8 +185,8 @@ def filters(data: Path, work: Path) -> None:
         for count in (10**5, 20_000, 50):
             search = partial(index.search, **arguments(job.testing), only=order[:count])
             recall = recall_of(search().rows, job.truth(job.testing, only=order[:count]))
-            figures = {"recall": recall, "batch µs": 1e6 * seconds(search, 3) / TESTING}
-            show(f"{name}, {count:,} items allowed", figures)
+            measured = {"recall": recall, "batch µs": 1e6 * seconds(search, 3) / TESTING}
+            show(f"{name}, {count:,} items allowed", measured)
 
 
 def ann(data: Path, work: Path) -> None:
@@ -225,24 +225,24 @@ def _peak_gib() -> float:
 def _build_huge(data: Path, work: Path) -> dict[str, float]:
     job, started = task(data, work, SETS[0], 10**8, k=1_000), time.perf_counter()
     index = job.build("clustered")
-    figures = {"with calibration s": time.perf_counter() - started}
-    figures["save s"] = seconds(partial(index.save, job.folder / "clustered.index"))
-    return figures | {"peak GiB": _peak_gib()}
+    measured = {"with calibration s": time.perf_counter() - started}
+    measured["save s"] = seconds(partial(index.save, job.folder / "clustered.index"))
+    return measured | {"peak GiB": _peak_gib()}
 
 
 def _search_huge(data: Path, work: Path) -> dict[str, float]:
     job, started = task(data, work, SETS[0], 10**8, k=1_000), time.perf_counter()
     index = ms.index.load(job.folder / "clustered.index")
-    figures, queries = {"open s": time.perf_counter() - started}, job.testing.take(slice(200))
+    measured, queries = {"open s": time.perf_counter() - started}, job.testing.take(slice(200))
     exact = ms.index.build(index.inner.vectors, "exact", bias=index.inner.bias).search
-    figures["first batch µs"] = 5e3 * seconds(partial(index.search, k=job.k, **arguments(queries)))
+    measured["first batch µs"] = 5e3 * seconds(partial(index.search, k=job.k, **arguments(queries)))
     started = time.perf_counter()
     truth = exact(k=job.k, **arguments(queries)).rows
-    figures["exact batch µs"] = 5e3 * (time.perf_counter() - started)
+    measured["exact batch µs"] = 5e3 * (time.perf_counter() - started)
     one = arguments(queries.take(slice(1)))
-    figures["exact single µs"] = 1e6 * seconds(partial(exact, k=job.k, **one))
+    measured["exact single µs"] = 1e6 * seconds(partial(exact, k=job.k, **one))
     index.search(k=job.k, **arguments(queries))
-    return figures | ours(index, queries, truth) | {"peak GiB": _peak_gib()}
+    return measured | ours(index, queries, truth) | {"peak GiB": _peak_gib()}
 
 
 def plot(data: Path, work: Path) -> None:
@@ -269,12 +269,12 @@ def plot(data: Path, work: Path) -> None:
 def _sweep(job: Task, kind: str, truth: np.ndarray):
     for recall in [1] if kind == "exact" else [0.6, 0.85, 0.95, 0.99]:
         try:
-            figures = ours(job.build(kind, recall), job.testing, truth)
+            measured = ours(job.build(kind, recall), job.testing, truth)
         except ms.InputError as error:
             print(error)
             return
-        show(kind, figures)
-        yield figures
+        show(kind, measured)
+        yield measured
 
 
 if __name__ == "__main__":

@@ -2,7 +2,6 @@
 
 import os
 import subprocess
-import warnings
 from functools import partial
 from pathlib import Path
 
@@ -85,7 +84,6 @@ def cooccurrence(data, scratch):
     """From a log in memory, and to lists for all its users."""
     from implicit.nearest_neighbours import CosineRecommender
 
-    warnings.simplefilter("ignore")
     for name in ("ml-1m", "gowalla"):
         log = ms.read(data / name / "train.csv.gz")
         matrix = matrix_of(log.sets, len(log.items)).astype(np.float64)

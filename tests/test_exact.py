@@ -1,4 +1,4 @@
-"""Exact search, the yardstick of the other indexes, against a full sort of every score."""
+"""Exact search, the reference for the other indexes, against a full sort of every score."""
 
 import tracemalloc
 
@@ -8,12 +8,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 from numba import njit
 
-from matchstage.data.histories import Histories
 from matchstage.index import exact
 from matchstage.index.base import NO_ITEM, Queries
 from matchstage.index.exact import ExactIndex
 from matchstage.index.filters import Allowed, Filter
 from matchstage.index.kernels.ordering import write_best
+from matchstage.ragged import Ragged
 
 ordered = njit(write_best)
 
@@ -41,7 +41,7 @@ def test_search_equals_a_full_sort(
     allowed = rng.random(items) < allowed_share
     barred = [rng.integers(items, size=rng.integers(20)) for _ in queries]
     lists = (None, np.flatnonzero(~allowed)) if excluding else (np.flatnonzero(allowed), None)
-    where = Filter(Allowed.of(items, *lists), Histories.of(barred))
+    where = Filter(Allowed.of(items, *lists), Ragged.of(barred))
 
     top = ExactIndex.build(vectors, bias).search(
         Queries(queries, matrices if quadratic else None), k, where

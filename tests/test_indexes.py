@@ -1,11 +1,14 @@
 """Every index against a full sort of every score, through `ms.index`."""
 
+import copy
 import json
 import os
+import pickle
 import subprocess
 import sys
 from functools import cache
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -14,10 +17,12 @@ from hypothesis import strategies as st
 
 import matchstage as ms
 from matchstage import machine
+from matchstage.index.approximate import inverted
 from matchstage.index.approximate.clustered import tree
 from matchstage.index.base import Top
 from matchstage.index.calibration import choosing
 from matchstage.index.calibration.effort import recalls
+from matchstage.index.kernels import simd
 from matchstage.index.registry import INDEXES
 from matchstage.storage import large
 
@@ -28,15 +33,15 @@ ITEMS, N, K = 20_000, 10, 20
 
 @cache
 def catalogue():
-    """Items around 60 tastes, with a bias that matters."""
+    """Items around 60 topics, with a bias that matters."""
     rng = np.random.default_rng(0)
-    tastes = rng.normal(size=(60, N))
-    vectors = tastes[rng.integers(60, size=ITEMS)] + 0.4 * rng.normal(size=(ITEMS, N))
+    topics = rng.normal(size=(60, N))
+    vectors = topics[rng.integers(60, size=ITEMS)] + 0.4 * rng.normal(size=(ITEMS, N))
     vectors /= np.linalg.norm(vectors, axis=1, keepdims=True)
     return vectors.astype(np.float32), (0.05 * rng.normal(size=ITEMS)).astype(np.float32)
 
 
-def asked(form, count, seed):
+def queries_of(form, count, seed):
     """Arguments for `search`. A matrix has two interests, and is not symmetric."""
     rng = np.random.default_rng(seed)
     items = catalogue()[0][rng.integers(ITEMS, size=(count, 3))]
@@ -50,7 +55,7 @@ def asked(form, count, seed):
 @cache
 def built(kind, form):
     vectors, bias = catalogue()
-    return ms.index.build(vectors, kind, bias=bias, k=K, **asked(form, 300, 1))
+    return ms.index.build(vectors, kind, bias=bias, k=K, **queries_of(form, 300, 1))
 
 
 def all_scores(vectors, bias, queries, linear=None):
@@ -80,7 +85,7 @@ def checked_recall(top, truth):
 class TestAgainstExactSearch:
     @pytest.mark.parametrize("k", [5, K, 300])
     def test_the_recall_holds_on_new_queries(self, kind, form, k):
-        index, new = built(kind, form), asked(form, 100, 2)
+        index, new = built(kind, form), queries_of(form, 100, 2)
         assert index.kind == kind
         assert index.recall >= 0.95
         assert checked_recall(index.search(k=k, **new), all_scores(*catalogue(), **new)) >= 0.95
@@ -91,14 +96,14 @@ class TestAgainstExactSearch:
         place = np.random.default_rng(3).permutation(ITEMS)
         counts = {"a tenth": ITEMS // 10, "fifty": 50, "five": 5, "none": 0, "most": ITEMS - 999}
         mask = place < counts[allowed] if allowed in counts else catalogue()[0][:, 0] > 0.4
-        new, rows = asked(form, 60, 4), np.flatnonzero(mask == (argument == "only"))
+        new, rows = queries_of(form, 60, 4), np.flatnonzero(mask == (argument == "only"))
         top = built(kind, form).search(k=K, **new, **{argument: rows})
         assert top.rows.shape == (60, min(K, mask.sum()))
         recall = checked_recall(top, np.where(mask, all_scores(*catalogue(), **new), -np.inf))
         assert recall >= (1 if mask.sum() <= 50 else 0.93)
 
     def test_each_query_can_exclude_its_own_best(self, kind, form):
-        new = asked(form, 40, 5)
+        new = queries_of(form, 40, 5)
         truth = all_scores(*catalogue(), **new)
         lists = [np.argsort(-row)[: count**2 // 4] for count, row in enumerate(truth)]
         lists[-1] = np.arange(3, ITEMS)
@@ -107,7 +112,7 @@ class TestAgainstExactSearch:
         assert checked_recall(built(kind, form).search(k=K, exclude=lists, **new), truth) >= 0.9
 
     def test_alone_in_a_batch_and_after_saving(self, kind, form, tmp_path):
-        index, new = built(kind, form), asked(form, 70, 6)
+        index, new = built(kind, form), queries_of(form, 70, 6)
         index.save(tmp_path / "i")
         again, top = ms.index.load(tmp_path / "i"), index.search(k=K, **new)
         assert (again.kind, again.recall, len(again)) == (kind, index.recall, ITEMS)
@@ -115,6 +120,12 @@ class TestAgainstExactSearch:
         for at in range(70):
             alone = again.search(k=5, **{name: part[at, None] for name, part in new.items()})
             np.testing.assert_allclose(alone.scores[0], top.scores[at, :5], atol=1e-5)
+
+    def test_an_index_that_has_searched_can_be_pickled_and_copied(self, kind, form):
+        index, new = built(kind, form), queries_of(form, 5, 6)
+        top = index.search(k=K, **new)
+        for again in (pickle.loads(pickle.dumps(index)), copy.deepcopy(index)):
+            np.testing.assert_array_equal(again.search(k=K, **new), top)
 
     @given(
         seed=st.integers(0, 2**32),
@@ -142,7 +153,7 @@ class TestAgainstExactSearch:
 
     @pytest.mark.parametrize("scale", [1e-4, 1e6])
     def test_the_scale_of_the_numbers_does_not_matter(self, kind, form, scale):
-        (vectors, bias), new = catalogue(), asked(form, 100, 7)
+        (vectors, bias), new = catalogue(), queries_of(form, 100, 7)
         scaled = {name: part / scale ** (part.ndim - 1) for name, part in new.items()}
         index = ms.index.build(vectors * scale, kind, k=K, bias=bias, **scaled)
         assert checked_recall(index.search(k=K, **scaled), all_scores(vectors, bias, **new)) >= 0.95
@@ -158,14 +169,14 @@ class TestAgainstExactSearch:
 class TestUnlikeTheSample:
     @pytest.mark.parametrize(("form", "sign"), [("vector", 1), ("matrix", -1)])
     def test_other_kinds_of_matrix(self, form, sign):
-        matrices = sign * asked("matrix", 20, 5)["queries"]
+        matrices = sign * queries_of("matrix", 20, 5)["queries"]
         top = built("clustered", form).search(matrices, K)
         assert checked_recall(top, all_scores(*catalogue(), matrices)) >= 0.95
 
-    def test_a_ban_on_the_querys_own_best(self):
+    def test_excluding_the_querys_best_items(self):
         found = []
         for seed in range(30):
-            truth = all_scores(*catalogue(), **(query := asked("matrix", 1, seed)))
+            truth = all_scores(*catalogue(), **(query := queries_of("matrix", 1, seed)))
             truth[0, (shown := np.argsort(-truth[0])[: 20 * K])] = -np.inf
             top = built("clustered", "matrix").search(k=K, exclude=shown, **query)
             found.append(checked_recall(top, truth))
@@ -185,14 +196,15 @@ class TestCalibration:
         assert recalls(found, truth).tolist() == [1, 0.75, 1]
 
     def test_a_lower_recall_takes_less_effort_and_is_truly_reported(self):
-        (vectors, bias), sample = catalogue(), asked("matrix", 300, 1)
+        (vectors, bias), sample = catalogue(), queries_of("matrix", 300, 1)
         loose = ms.index.build(vectors, "clustered", bias=bias, k=K, recall=0.6, **sample)
         measured = checked_recall(loose.search(k=K, **sample), all_scores(vectors, bias, **sample))
         assert 0.6 <= loose.recall == pytest.approx(measured, abs=0.002)
         assert loose.recall < 0.9
 
+    @pytest.mark.slow
     def test_auto_is_exact_while_small_and_where_no_index_helps(self, monkeypatch):
-        (vectors, bias), sample = catalogue(), asked("matrix", 100, 1)
+        (vectors, bias), sample = catalogue(), queries_of("matrix", 100, 1)
         assert ms.index.build(vectors, bias=bias, k=K, **sample).kind == "exact"
         monkeypatch.setattr(choosing, "EXACT_ITEMS", 0)
         monkeypatch.setattr(choosing, "EXACT_NUMBERS", 0)
@@ -200,6 +212,13 @@ class TestCalibration:
         assert ms.index.build(vectors, bias=bias, k=K, recall=1, **sample).kind == "exact"
         noise = np.random.default_rng(0).normal(size=(5_100, 64))
         assert ms.index.build(noise[100:], queries=noise[:100]).kind == "exact"
+
+    def test_the_caller_can_take_over_the_note(self, caplog):
+        caplog.set_level("INFO", "matchstage")
+        said, exact = [], built("exact", "vector").inner
+        caplog.clear()
+        choosing.choose(exact, "auto", "vector", None, K, 0.95, said.append)
+        assert (said, caplog.text) == (["Index: exact search of 20,000 items, recall 1."], "")
 
     def test_a_named_index_says_what_it_reached(self):
         noise = np.random.default_rng(0).normal(size=(20_000, 24))
@@ -209,21 +228,21 @@ class TestCalibration:
         with pytest.raises(ms.InputError, match=r"decomposition index reached only recall 0\.\d+"):
             ms.index.build(noise, "decomposition", queries=matrices, k=5)
 
-    def test_stand_in_queries_are_announced(self, caplog):
+    def test_building_without_queries_warns(self, caplog):
         assert ms.index.build(catalogue()[0][:3_000], "flatten", k=K).recall >= 0.95
         assert "No queries were given" in caplog.text
 
 
 class TestLargeInputs:
-    def test_a_build_in_waves_from_a_mapped_file_is_the_same(self, monkeypatch, tmp_path):
+    def test_a_build_in_several_passes_from_a_mapped_file_is_the_same(self, monkeypatch, tmp_path):
         (vectors, bias), whole = catalogue(), built("clustered", "matrix")
         np.save(tmp_path / "v.npy", vectors.astype(float))
-        monkeypatch.setattr(tree, "BYTES_A_WAVE", 100_000)
+        monkeypatch.setattr(tree, "BYTES_A_PASS", 100_000)
         monkeypatch.setattr(large, "BYTES_A_RUN", 50_000)
         monkeypatch.setattr(large, "RESIDENT_BYTES", 200_000)
         monkeypatch.setattr(large, "available_memory", lambda: 100_000)
         mapped = np.load(tmp_path / "v.npy", mmap_mode="r")
-        index = ms.index.build(mapped, "clustered", bias=bias, k=K, **asked("matrix", 300, 1))
+        index = ms.index.build(mapped, "clustered", bias=bias, k=K, **queries_of("matrix", 300, 1))
         assert isinstance(index.inner.vectors.base, np.memmap)
         whole.save(tmp_path / "a")
         index.save(tmp_path / "b")
@@ -236,7 +255,7 @@ class TestLargeInputs:
             ms.index.build(catalogue()[0], kind)
 
     def test_a_long_list_is_sorted_like_a_short_one(self):
-        new = asked("matrix", 3, 8)
+        new = queries_of("matrix", 3, 8)
         top = built("clustered", "matrix").search(k=5_000, **new)
         assert checked_recall(top, all_scores(*catalogue(), **new)) >= 0.95
 
@@ -247,8 +266,27 @@ class TestLargeInputs:
         assert index.search([[0, 0, 1]], 1).rows.tolist() == [[2]]
 
 
+def test_on_macos_faiss_keeps_to_one_thread_and_accepts_a_second_openmp(monkeypatch):
+    """Linux stands in for macOS here, so this shows the settings and not that they are enough."""
+    faiss, counts = inverted._faiss(), []
+    inverted._faiss.cache_clear()
+    monkeypatch.setattr(inverted, "sys", SimpleNamespace(platform="darwin"))
+    monkeypatch.setattr(inverted, "os", SimpleNamespace(environ={}))
+    train = faiss.IndexIVFScalarQuantizer.train
+
+    def counted_train(index, vectors):
+        counts.append(faiss.omp_get_max_threads())
+        train(index, vectors)
+
+    monkeypatch.setattr(faiss.IndexIVFScalarQuantizer, "train", counted_train)
+    with machine.threads(2):
+        ms.index.build(catalogue()[0][:500], "ann", k=5, **queries_of("vector", 20, 1))
+    assert (counts, inverted.os.environ) == ([1], {"KMP_DUPLICATE_LIB_OK": "TRUE"})
+
+
+@pytest.mark.slow
 def test_a_cpu_without_wide_vectors_gives_the_same_lists(tmp_path):
-    index, new = built("clustered", "matrix"), asked("matrix", 20, 9)
+    index, new = built("clustered", "matrix"), queries_of("matrix", 20, 9)
     index.save(tmp_path / "i")
     np.savez(tmp_path / "new.npz", **new)
     script = (
@@ -260,6 +298,24 @@ def test_a_cpu_without_wide_vectors_gives_the_same_lists(tmp_path):
     subprocess.run([sys.executable, "-c", script], cwd=tmp_path, env=environment, check=True)
     same = np.isclose(np.load(tmp_path / "out.npy"), index.search(k=K, **new).scores, atol=1e-5)
     assert same.mean() > 0.97
+
+
+PACKING = """
+import numba, numpy as np
+from matchstage.index.kernels.simd import WIDTH, load, store_masked
+pack = numba.njit(lambda out, values, mask: store_masked(out, 0, load(values, 0), mask))
+out, values = np.zeros(WIDTH, np.float32), np.arange(WIDTH, dtype=np.float32)
+for mask in range(2**WIDTH):
+    pack(out, values, mask)
+    assert out[: mask.bit_count()].tolist() == [at for at in range(WIDTH) if mask >> at & 1]
+print(WIDTH)
+"""
+
+
+@pytest.mark.skipif("+avx2" not in simd._FEATURES, reason="This CPU cannot run AVX2.")
+def test_packing_lanes_with_avx2_alone():
+    environment = os.environ | {"NUMBA_CPU_NAME": "generic", "NUMBA_CPU_FEATURES": "+avx2"}
+    assert int(subprocess.check_output([sys.executable, "-c", PACKING], env=environment)) == 8
 
 
 class TestMistakesAreNamed:

@@ -120,7 +120,7 @@ class TestEase:
     @pytest.mark.parametrize("solver", ["exact", "sparse"])
     def test_it_is_the_closed_form(self, sets, solver, monkeypatch):
         """With every item in one block, the sparse solver is exact too."""
-        monkeypatch.setattr(ease_solver, "CORE", 1_000)
+        monkeypatch.setattr(ease_solver, "BLOCK_SIZE", 1_000)
         gram = matrix_of(sets).T @ matrix_of(sets)
         inverse = np.linalg.inv(gram + np.diag(20 + gram.diagonal()))
         truth = np.eye(len(gram)) - inverse / inverse.diagonal()
@@ -128,8 +128,8 @@ class TestEase:
         np.testing.assert_allclose(table_of(model, sets), truth, atol=1e-6)
 
     def test_small_blocks_lose_little(self, split, monkeypatch):
-        monkeypatch.setattr(ease_solver, "CORE", 32)
-        monkeypatch.setattr(ease_solver, "HALO", 200)
+        monkeypatch.setattr(ease_solver, "BLOCK_SIZE", 32)
+        monkeypatch.setattr(ease_solver, "BLOCK_NEIGHBOURS", 200)
         exact, sparse = (
             ms.evaluate(ms.EASE(solver=solver).fit(split.train), split.histories, split.targets)
             for solver in ("exact", "sparse")

@@ -1,4 +1,4 @@
-"""From queries to the top items. `build` and `load` give an index on its own."""
+"""Indexes find each query's top items. `build` and `load` give one for your own embeddings."""
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any

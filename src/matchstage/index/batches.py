@@ -1,4 +1,4 @@
-"""Many queries, spread over threads."""
+"""Spreads a batch of queries over threads."""
 
 from collections.abc import Callable
 
@@ -14,7 +14,7 @@ LEAST_QUERIES_A_THREAD = 16
 
 
 def thread_runs(count: int) -> list[Ints]:
-    """Query numbers in runs that keep every thread equally busy."""
+    """Splits the query numbers into consecutive runs that keep every thread equally busy."""
     if count < 2 * LEAST_QUERIES_A_THREAD:
         return [np.arange(count)]
     threads = thread_count()
@@ -26,6 +26,7 @@ def thread_runs(count: int) -> list[Ints]:
 def in_batches(
     search: Callable[[Queries, int, Filter], Top], queries: Queries, k: int, where: Filter
 ) -> Top:
+    """Calls `search` on runs of the queries in parallel, and joins the lists."""
     if len(queries.linear) < 2 * LEAST_QUERIES_A_THREAD:
         return search(queries, k, where)
     top = Top.unfilled(len(queries), k)

@@ -1,4 +1,4 @@
-"""Which items a search may return, and how a kernel asks."""
+"""Filters say which items a search may return. The functions below test them inside kernels."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -14,7 +14,7 @@ from matchstage.kernels import inlined, kernel
 from matchstage.ragged import Ragged
 
 type Sieve = tuple[Ints, bool, Ints, Ints]
-"""A filter for kernels: `Allowed`'s bits and sense, then the barred offsets and items."""
+"""A filter for kernels: `bits` and `allowed_bit` of `Allowed`, then `barred`'s two arrays."""
 
 _NO_BITS, _NO_OFFSETS, _NO_ITEMS = (
     np.empty(0, np.uint8),
@@ -25,69 +25,77 @@ _NO_BITS, _NO_OFFSETS, _NO_ITEMS = (
 
 @dataclass(frozen=True, eq=False)
 class Allowed:
-    """A set of items. Making one visits the items named, and not the whole catalogue."""
+    """A set of items as a bitmap. Making one visits only the items named, not the catalogue."""
 
     items: int
     count: int
     bits: NDArray[np.uint8]
-    """One for each item, lowest first."""
-    sense: bool
+    """One bit for each item, lowest first."""
+    allowed_bit: bool
     """The value of an allowed item's bit."""
 
     @classmethod
     def of(cls, items: int, only: Ints | None, exclude: Ints | None) -> Allowed | None:
+        """Returns the rows in `only` that are not in `exclude`, or None if nothing is ruled out."""
         if only is None and (exclude is None or not len(exclude)):
             return None
-        bits, sense = np.zeros(-(-items // 8), np.uint8), only is not None
-        count = items if only is None else _set(bits, plain(only, INT64), True)
+        bits, allowed_bit = np.zeros(-(-items // 8), np.uint8), only is not None
+        count = items if only is None else _set_bits(bits, plain(only, INT64), True)
         if exclude is not None:
-            count -= _set(bits, plain(exclude, INT64), not sense)
-        return cls(items, count, bits, sense)
+            count -= _set_bits(bits, plain(exclude, INT64), not allowed_bit)
+        return cls(items, count, bits, allowed_bit)
 
     def mask(self, first: int, count: int) -> Mask:
+        """Returns whether each of `count` items from `first` on is allowed."""
         bits = np.unpackbits(self.bits[first // 8 : (first + count) // 8 + 1], bitorder="little")
-        return np.asarray(bits[first % 8 :][:count] == self.sense)
+        return np.asarray(bits[first % 8 :][:count] == self.allowed_bit)
 
     @cached_property
     def rows(self) -> Ints:
-        """Ascending."""
-        filled = np.flatnonzero(self.bits != (0 if self.sense else 255))
+        """The allowed rows, ascending."""
+        filled = np.flatnonzero(self.bits != (0 if self.allowed_bit else 255))
         bits = np.unpackbits(self.bits[filled, None], axis=1, bitorder="little")
         # The last byte's spare bits come last.
         rows = 8 * filled[:, None] + np.arange(8)
-        return np.asarray(rows[bits == self.sense][: self.count])
+        return np.asarray(rows[bits == self.allowed_bit][: self.count])
 
 
 @dataclass(frozen=True, eq=False)
 class Filter:
+    """Says which items each query of a batch may return."""
+
     allowed: Allowed | None = None
-    """For every query."""
+    """The items that any query may return. None allows all."""
     barred: Ragged | None = None
-    """Further items to leave out, a row for each query."""
+    """More items to leave out, with a row for each query."""
 
     def take(self, queries: Ints) -> Filter:
+        """Returns the filter for these queries of the batch."""
         return self if self.barred is None else Filter(self.allowed, self.barred.take(queries))
 
     @cached_property
     def share(self) -> float:
-        """Of the items, how many are allowed."""
+        """The share of all items that is allowed."""
         return 1.0 if self.allowed is None else self.allowed.count / self.allowed.items
 
     @cached_property
     def sieve(self) -> Sieve:
+        """The filter as arrays that a kernel can take."""
         allowed, barred = self.allowed, self.barred
-        bits, sense = (_NO_BITS, False) if allowed is None else (allowed.bits, allowed.sense)
+        bits, allowed_bit = (
+            (_NO_BITS, False) if allowed is None else (allowed.bits, allowed.allowed_bit)
+        )
         if barred is None:
-            return bits, sense, _NO_OFFSETS, _NO_ITEMS
-        return bits, sense, plain(barred.offsets, INT64), plain(barred.values, INT32)
+            return bits, allowed_bit, _NO_OFFSETS, _NO_ITEMS
+        return bits, allowed_bit, plain(barred.offsets, INT64), plain(barred.values, INT32)
 
 
 EVERYTHING = Filter()
 
 
 @kernel
-def _set(bits: Ints, rows: Ints, value: bool) -> int:
-    """Returns how many bits changed."""
+def _set_bits(bits: Ints, rows: Ints, value: bool) -> int:
+    """Sets these rows' bits to `value`, and returns how many changed."""
     changed = 0
     for row in rows:
         differs = (bits[row >> 3] >> (row & 7) & 1) != value
@@ -97,14 +105,16 @@ def _set(bits: Ints, rows: Ints, value: bool) -> int:
 
 
 @register_jitable
-def barred_items(sieve: Sieve, query: int) -> Ints:
-    _, _, offsets, items = sieve
+def barred_items(filters: Sieve, query: int) -> Ints:
+    """Returns the items that this query alone must leave out."""
+    _, _, offsets, items = filters
     return items[offsets[query] : offsets[query + 1]] if len(offsets) else items
 
 
 @register_jitable
-def barred_slots(sieve: Sieve, query: int) -> Ints:
-    barred = barred_items(sieve, query)
+def barred_slots(filters: Sieve, query: int) -> Ints:
+    """Returns `barred_items` as a hash set."""
+    barred = barred_items(filters, query)
     slots: Ints = new_slots(len(barred))
     for row in barred:
         slots[slot(slots, row)] = row
@@ -112,11 +122,13 @@ def barred_slots(sieve: Sieve, query: int) -> Ints:
 
 
 @inlined
-def allows(sieve: Sieve, row: Any) -> Any:
-    bits, sense, _, _ = sieve
-    return not len(bits) or (bits[row >> 3] >> (row & 7) & 1) == sense
+def allows(filters: Sieve, row: Any) -> Any:
+    """Returns whether the item is allowed for the batch as a whole."""
+    bits, allowed_bit, _, _ = filters
+    return not len(bits) or (bits[row >> 3] >> (row & 7) & 1) == allowed_bit
 
 
 @inlined
-def passes(sieve: Sieve, slots: Ints, row: Any) -> Any:
-    return allows(sieve, row) & (slots[slot(slots, row)] == VACANT)
+def passes(filters: Sieve, slots: Ints, row: Any) -> Any:
+    """Returns whether the item is allowed, and is not in the query's `barred_slots`."""
+    return allows(filters, row) & (slots[slot(slots, row)] == VACANT)

@@ -1,4 +1,4 @@
-"""EASE (Steck, 2019)."""
+"""EASE, a linear item-to-item model with a closed-form solution (Steck, 2019)."""
 
 from typing import Annotated, ClassVar, Literal, Self
 
@@ -13,9 +13,21 @@ from matchstage.models.base import Fitted, Job
 from matchstage.models.space import Between, Space
 from matchstage.models.tables.base import Entries, Power, Step, Table
 
+RIDGE_BY_COUNT = 2.0
+"""The default ridge, in multiples of an item's mean user count."""
+
 
 class EASE(Table):
-    """A closed-form item-to-item model (Steck, 2019), with the dropout term of Steck (2020)."""
+    """A closed-form item-to-item model (Steck, 2019), with the dropout term of Steck (2020).
+
+    It learns to predict each item from the user's other items, by ridge regression. It fits in
+    seconds, and needs no torch. `ms.EASE(ridge=500).fit(log)` returns a `Recommender`.
+
+    Settings, all optional and by keyword: `ridge` and `dropout` regularise. `length_damping` weighs
+    long histories down. `step` favours a history's latest events. `half_life` and `trend` favour
+    recent events and rising items. `solver` and `top` trade accuracy for memory. `preset="paper"`
+    starts from the published settings. A bad setting raises InputError.
+    """
 
     name: ClassVar[str] = "ease"
     paper: ClassVar[dict[str, object]] = {
@@ -35,22 +47,29 @@ class EASE(Table):
     ridge: Annotated[float, Field(gt=0, le=1e12)] | None = None
     """Larger values trust rare co-occurrences less. None is twice an item's mean user count."""
     dropout: Annotated[float, Field(ge=0, le=0.99)] = 0.55
-    """Adds p / (1 - p) times an item's user count to its ridge."""
+    """A dropout rate p adds p / (1 - p) times an item's user count to its ridge."""
     length_damping: Power = 0.35
     """A user's pairs are divided by the history's size to this power."""
     step: Step = 1.0
-    """In a history, an event weighs this much of the next. Below 1 suits sessions."""
+    """The weight of an event in a history, relative to the next one. Below 1 suits sessions."""
     solver: Literal["auto", "exact", "sparse"] = "auto"
     """auto is exact up to 10,000 items if memory allows, and else sparse."""
     top: Entries = 300
-    """The entries that the sparse solver keeps for each item."""
+    """The number of weights that the sparse solver keeps for each item."""
 
-    def table(self, job: Job, rise: Floats) -> TableIndex:
+    def table(self, job: Job, trend_factors: Floats) -> TableIndex:
+        # Imported here because SciPy is slow to import, and only fitting needs it.
         from matchstage.models.tables import ease_solver
 
-        weights = self.weights(job.log, job.log.sets, self.length_damping)
+        sets = job.log.sets
+        weights = self.event_weights(job.log, sets, self.length_damping)
         weights /= np.sqrt(np.mean(weights**2, dtype=float))
-        return ease_solver.table(self, job.log.sets, weights, rise, job)
+        counts = np.bincount(sets.items, weights**2, len(trend_factors)).astype(np.float64)
+        ridge = self.ridge or RIDGE_BY_COUNT * counts.mean()
+        penalties = ridge + self.dropout / (1 - self.dropout) * counts
+        return ease_solver.table(
+            sets, weights, counts, penalties, trend_factors, self.solver, self.top, job.deadline
+        )
 
     def encoder(self, log: Interactions) -> TriggerEncoder:
         return TriggerEncoder(self.step)

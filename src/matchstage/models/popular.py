@@ -1,4 +1,4 @@
-"""The items that most users touched: the baseline to beat, and every model's fallback."""
+"""The popularity model: the baseline to beat, and every other model's fallback."""
 
 from typing import ClassVar, Literal
 
@@ -11,14 +11,18 @@ from matchstage.recommender.channel import popular_channel
 
 
 class Popular(Model):
-    """The same items for everyone, by the share of users who touched them lately."""
+    """Recommends the same items to everyone, by the share of users who had them recently.
+
+    `ms.Popular().fit(log)` returns a `Recommender`. The one setting, `half_life`, is the days after
+    which an event has half its weight: a number, "auto", or None. A bad one raises InputError.
+    """
 
     name: ClassVar[str] = "popular"
     timed_space: ClassVar[Space] = {"half_life": Between(0.1, 3_000.0)}
 
     half_life: Literal["auto"] | PositiveFloat | None = "auto"
-    """Days in which a user's touch loses half its weight. auto takes what best predicts the log's
-    last tenth. None, or a log with no times, counts all alike."""
+    """The days after which an event has half its weight. auto takes the value that best predicts
+    the log's last tenth. With None, or a log with no times, there is no decay."""
 
     def learn(self, job: Job) -> Fitted:
         log = job.log

@@ -1,4 +1,4 @@
-"""Vector queries: q·y + b is the inner product of (q, 1) and (y, b)."""
+"""A faiss index for vector queries: q·y + b is the inner product of (q, 1) and (y, b)."""
 
 from dataclasses import dataclass
 from typing import ClassVar
@@ -13,5 +13,5 @@ class AnnIndex(InvertedIndex):
     kind: ClassVar[str] = "ann"
     serves: ClassVar[tuple[str, ...]] = ("vector",)
 
-    def asks(self, queries: Queries) -> Floats:
+    def faiss_queries(self, queries: Queries) -> Floats:
         return padded(queries.linear, 1)

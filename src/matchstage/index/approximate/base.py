@@ -1,8 +1,8 @@
-"""What the approximate indexes share: an effort that calibration sets, and exact search beneath."""
+"""The base class of approximate indexes. Calibration sets their effort."""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
-from typing import Self
+from dataclasses import dataclass, fields
+from typing import Any, Self
 
 from matchstage.arrays import Floats
 from matchstage.index.base import Queries, Top
@@ -11,17 +11,22 @@ from matchstage.index.filters import Filter
 from matchstage.storage.parts import saved
 
 type Effort = dict[str, float]
+"""The search parameters that trade speed for recall, such as the number of probes."""
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class ApproximateIndex(ExactIndex, ABC):
-    """It may miss an item. The scores that it gives are exact."""
+    """An index that may miss an item. The scores that it returns are exact."""
 
     effort: Effort = saved("effort")
     k: int = saved("k", default=1)
-    """The length of list that it was calibrated on. A shorter list is the start of such a one."""
+    """The list length that it was calibrated on. A shorter list is cut from one of this length."""
     recall: float | None = saved("recall", default=None)
-    """As measured by calibration."""
+    """The recall that calibration measured."""
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Leaves cached properties out of pickles and copies: faiss's objects cannot be pickled."""
+        return {field.name: getattr(self, field.name) for field in fields(self)}
 
     def search(self, queries: Queries, k: int, where: Filter) -> Top:
         depth, items = k if k > self.k else self.k, len(self.bias)
@@ -34,13 +39,13 @@ class ApproximateIndex(ExactIndex, ABC):
 
     @classmethod
     @abstractmethod
-    def around(cls, vectors: Floats, bias: Floats, sample: Queries) -> Self:
-        """Not yet calibrated. The sample shows how much the bias matters beside the vectors."""
+    def uncalibrated(cls, vectors: Floats, bias: Floats, sample: Queries) -> Self:
+        """Builds the index. The sample shows how much the bias matters beside the vectors."""
 
     @abstractmethod
     def probe(self, queries: Queries, k: int, where: Filter) -> tuple[Top, float]:
-        """The lists, and the work that all of them took, counted in items scored."""
+        """Searches at this effort. Returns the lists, and their total work in items scored."""
 
     @abstractmethod
-    def ladders(self) -> list[list[Effort]]:
-        """Runs of efforts to try, each from the least to the most thorough."""
+    def effort_series(self) -> list[list[Effort]]:
+        """Returns series of efforts to try, each from the fastest to the most thorough."""

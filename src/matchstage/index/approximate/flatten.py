@@ -1,4 +1,4 @@
-"""The matrix embedding paper's first index: yᵀAy as an inner product in n(n+1)/2 dimensions."""
+"""The matrix embedding paper's first index: yᵀAy is an inner product in n(n+1)/2 dimensions."""
 
 from dataclasses import dataclass
 from typing import ClassVar
@@ -18,10 +18,10 @@ class FlattenIndex(InvertedIndex):
     lists_per_root_item: ClassVar[float] = 1.0
 
     @classmethod
-    def lift(cls, vectors: Floats, bias: Floats) -> Floats:
+    def faiss_items(cls, vectors: Floats, bias: Floats) -> Floats:
         count, n = vectors.shape
         return padded(flat_items(vectors, np.empty((n * (n + 3) // 2, count), np.float32)).T, bias)
 
-    def asks(self, queries: Queries) -> Floats:
+    def faiss_queries(self, queries: Queries) -> Floats:
         assert queries.matrices is not None
         return padded(flat_queries(queries.linear, queries.matrices), 1)

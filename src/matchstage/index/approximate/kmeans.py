@@ -1,4 +1,4 @@
-"""k-means on items. A point is an item's n coordinates, then its bias."""
+"""Runs k-means on items. A point is an item's n coordinates and then its bias."""
 
 from typing import NamedTuple
 
@@ -7,8 +7,16 @@ from numba.extending import register_jitable
 
 from matchstage.arrays import Floats, Ints, read_only
 from matchstage.index.base import Queries
-from matchstage.index.kernels.gradients import SPAN, aligned_zeros, four_products
-from matchstage.index.kernels.simd import WIDTH, fma, prefetch, repeat, splat, store, where_above
+from matchstage.index.kernels.gradients import TILE_WIDTH, aligned_zeros, four_products
+from matchstage.index.kernels.simd import (
+    WIDTH,
+    fma,
+    load_broadcast,
+    prefetch,
+    splat,
+    store,
+    where_above,
+)
 from matchstage.kernels import inlined, kernel
 from matchstage.machine import in_parallel
 from matchstage.storage import large
@@ -27,7 +35,7 @@ class Partition(NamedTuple):
 
 
 def partition(vectors: Floats, bias: Floats, queries: Queries, count: int) -> Partition:
-    """Learn `count` centres from a sample, and label every item in one pass."""
+    """Learns `count` centres from a sample, and labels every item in one pass."""
     size = min(len(bias), SAMPLES_A_CENTRE * count)
     rows = np.sort(np.random.default_rng(0).choice(len(bias), size, replace=False))
     sample = np.column_stack([large.take(vectors, rows), bias[rows]])
@@ -46,7 +54,7 @@ def partition(vectors: Floats, bias: Floats, queries: Queries, count: int) -> Pa
 
 
 def _bias_weight(items: Floats, queries: Queries) -> float:
-    """Makes a distance in the bias count for as much as one that moves the score as far."""
+    """Weighs the bias so that equal distances change a typical score equally."""
     squared = np.square(queries.linear, dtype=float).sum(1).mean()
     if queries.matrices is not None:
         sizes = np.square(queries.matrices, dtype=float).sum((1, 2)).mean()
@@ -56,6 +64,7 @@ def _bias_weight(items: Floats, queries: Queries) -> float:
 
 @kernel
 def points(vectors: Floats, bias: Floats, rows: Ints) -> Floats:
+    """Gathers the points of these rows: (rows, n + 1)."""
     n = vectors.shape[1]
     found = np.empty((len(rows), n + 1), np.float32)
     for at, row in enumerate(rows):
@@ -70,7 +79,7 @@ def points(vectors: Floats, bias: Floats, rows: Ints) -> Floats:
 
 @kernel
 def cluster(points: Floats, metric: Floats, count: int, rounds: int) -> tuple[Floats, Ints]:
-    """Lloyd's method from evenly spaced points. A centre that loses all its points stays put."""
+    """Runs Lloyd's algorithm from evenly spaced points. A centre with no points stays put."""
     centres = np.empty((count, len(metric)), np.float32)
     for centre in range(count):
         for j in range(len(metric)):
@@ -90,9 +99,12 @@ def cluster(points: Floats, metric: Floats, count: int, rounds: int) -> tuple[Fl
 
 @kernel
 def _nearest(points: Floats, metric: Floats, centres: Floats) -> Ints:
-    """The largest c·x - ‖c‖²/2. Measuring from a centre keeps the digits of far-off points."""
+    """Labels each point x with the centre c that has the largest c·x - ‖c‖²/2.
+
+    Both are measured from the first centre, which keeps precision for points far from the origin.
+    """
     weights, offsets = _planes(metric, centres)
-    labels, tile = np.empty(len(points), np.int32), aligned_zeros(len(metric), SPAN)
+    labels, tile = np.empty(len(points), np.int32), aligned_zeros(len(metric), TILE_WIDTH)
     _label(points, centres[0], weights, offsets, tile, labels)
     return labels
 
@@ -115,8 +127,8 @@ def _label(
     points: Floats, origin: Floats, weights: Floats, offsets: Floats, tile: Floats, labels: Ints
 ) -> None:
     width = len(origin)
-    for first in range(0, len(points), SPAN):
-        count = min(SPAN, len(points) - first)
+    for first in range(0, len(points), TILE_WIDTH):
+        count = min(TILE_WIDTH, len(points) - first)
         for at in range(count):
             point = points[first + at]
             for j in range(width):
@@ -127,7 +139,7 @@ def _label(
             starts = row * width, (row + 1) * width, (row + 2) * width, (row + 3) * width
             sums = four_products(weights, starts, tile, 0)
             for r in range(4):
-                offset, label = repeat(offsets, row + r), splat(np.float32(row + r))
+                offset, label = load_broadcast(offsets, row + r), splat(np.float32(row + r))
                 left, right = fma(sums[r][0], 1.0, offset), fma(sums[r][1], 1.0, offset)
                 label0 = where_above(left, best0, label, label0)
                 label1 = where_above(right, best1, label, label1)

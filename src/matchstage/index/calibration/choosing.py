@@ -1,4 +1,4 @@
-"""From the name of an index and a recall to a calibrated index."""
+"""Builds and calibrates the index that the user named, or chooses one for auto."""
 
 import logging
 from collections.abc import Callable
@@ -13,17 +13,21 @@ from matchstage.index.registry import INDEXES
 
 RECALL = 0.95
 SAMPLE = 500
-"""Queries to calibrate on. Each costs an exact search."""
+"""The number of queries to calibrate on. Each costs an exact search."""
 EXACT_ITEMS = 100_000
 EXACT_NUMBERS = 2**24
 """Up to either of these, exact search takes about a millisecond."""
 WORTHWHILE_WORK = 0.25
+"""auto keeps the clustered index only if it does at most this share of exact search's work."""
 
 notes = logging.getLogger(__name__)
 
 
 def check_request(kind: str, recall: float, form: str | None = None) -> None:
-    """`form` is that of the queries, "vector", "matrix" or "trigger", if it is known yet."""
+    """Raises InputError for an unknown index, a bad recall, or an index that cannot take `form`.
+
+    `form` is that of the queries, "vector", "matrix" or "trigger", or None if it is not known yet.
+    """
     if not isinstance(kind, str) or kind not in ("auto", *INDEXES):
         raise InputError(f"There is no index {kind!r}. Choose auto, {', '.join(INDEXES)}.")
     if isinstance(recall, bool) or not isinstance(recall, Real) or not 0 < recall <= 1:
@@ -42,15 +46,22 @@ def choose(
     sample: Callable[[], tuple[Queries, Filter]],
     k: int,
     recall: float,
+    note: Callable[[str], None] = notes.info,
 ) -> ExactIndex:
+    """Returns an index of `kind` over the items of `exact`, which finds `recall` of the top k.
+
+    `sample` gives the calibration queries and their filter, and is called only if they are needed.
+    `note` is given one sentence about the result. Raises InputError as `check_request` does, or if
+    a named index cannot reach the recall.
+    """
     check_request(kind, recall, form)
     items, n = exact.vectors.shape
     numbers = items * (n * (n + 3) // 2 if form == "matrix" else n)
     if kind == "exact" or (kind == "auto" and (items <= EXACT_ITEMS or numbers <= EXACT_NUMBERS)):
-        notes.info(f"Index: exact search of {items:,} items, recall 1.")
+        note(f"Index: exact search of {items:,} items, recall 1.")
         return exact
     (queries, where), k = sample(), min(k, items)
-    built = INDEXES["clustered" if kind == "auto" else kind].around(
+    built = INDEXES["clustered" if kind == "auto" else kind].uncalibrated(
         exact.vectors, exact.bias, queries
     )
     index, work = calibrate(built, queries, where, k, recall)
@@ -58,7 +69,7 @@ def choose(
     reached = index.recall is not None and index.recall >= recall
     # A sample can show that few items are missed, but never that none is.
     if kind == "auto" and (not reached or work > WORTHWHILE_WORK or recall == 1):
-        notes.info(
+        note(
             f"Index: exact search of {items:,} items, recall 1. The clustered index reached "
             f"{measured}, for {work:.1%} of the work."
         )
@@ -68,5 +79,5 @@ def choose(
             f"The {kind} index reached only {measured}, short of {recall}. "
             "Ask for a lower recall, or choose the index auto."
         )
-    notes.info(f"Index: {index.kind} over {items:,} items, with {measured}.")
+    note(f"Index: {index.kind} over {items:,} items, with {measured}.")
     return index

@@ -1,4 +1,4 @@
-"""The least effort at which an index reaches a recall, measured against exact search."""
+"""Finds the least effort at which an index reaches a recall, measured against exact search."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -15,24 +15,24 @@ from matchstage.storage import large
 
 ROUNDING = 1e-5
 """Scores this close, as a share of the list's typical or last score, count as equal."""
-MISSES_SPENT = 0.85
-"""The rest of the misses that the recall allows are kept for queries unlike the sample."""
+MISS_BUDGET = 0.85
+"""The share of the allowed misses that the sample may use. The rest is for other queries."""
 HUGE_BYTES = 2**32
 HUGE_SAMPLE, HUGE_AT_ONCE = 200, 32
-"""Each query then costs seconds of exact search, and each candidate maps the pages around it."""
+"""Above HUGE_BYTES, an exact query takes seconds, and each candidate maps the pages around it."""
 
 
 class Trial(NamedTuple):
     effort: Effort
     recall: float
     safe: bool
-    """The recall should hold on other queries too."""
+    """Whether the target recall should hold on other queries too."""
     work: float
-    """As a share of exact search's."""
+    """The work as a share of exact search's."""
 
 
 def recalls(found: Floats, truth: Top) -> Floats:
-    """For each query, the share of the true list that was found. An equal score is as good."""
+    """Returns the share of each query's true list that was found. An equal score counts too."""
     real = truth.rows != NO_ITEM
     lowest = np.where(real, truth.scores, np.inf).min(1, keepdims=True)
     typical = np.quantile(np.abs(np.where(real, truth.scores, 0)), 0.5, 1, method="lower")
@@ -45,14 +45,20 @@ def recalls(found: Floats, truth: Top) -> Floats:
 
 
 def _likely_misses(shares: Floats) -> float:
-    """Two standard errors up. A few queries say little, even if none of them misses anything."""
+    """Returns an upper bound on the miss rate: two standard errors above the mean.
+
+    The last term is for small samples, which say little even if they miss nothing.
+    """
     return float(1 - shares.mean() + 2 * shares.std() / len(shares) ** 0.5 + 0.1 / len(shares))
 
 
 def calibrate(
     index: ApproximateIndex, sample: Queries, where: Filter, k: int, recall: float
 ) -> tuple[ApproximateIndex, float]:
-    """The index at its chosen effort, and its work. Its recall is short only if none is enough."""
+    """Returns the index at the least effort that reaches `recall`, and its share of exact work.
+
+    If no effort is enough, it has the one with the highest recall.
+    """
     exact, huge = index.exact, index.vectors.nbytes > HUGE_BYTES
     rows = np.arange(min(len(sample), HUGE_SAMPLE) if huge else len(sample))
     sample, where = sample.take(rows), where.take(rows)
@@ -75,25 +81,25 @@ def calibrate(
         whole = recalls(found, truth)
         # The top of a list is what users see, and can be the harder part to find.
         head = recalls(found[first], Top(truth.rows[first], truth.scores[first]))
-        safe = _likely_misses(whole) <= MISSES_SPENT * (1 - recall) and head.mean() >= recall
+        safe = _likely_misses(whole) <= MISS_BUDGET * (1 - recall) and head.mean() >= recall
         return Trial(effort, float(whole.mean()), bool(safe), sum(works) / len(sample) / len(index))
 
-    best = _best_trial(index.ladders(), attempt)
+    best = _best_trial(index.effort_series(), attempt)
     return replace(index, effort=best.effort, k=k, recall=best.recall), best.work
 
 
-def _best_trial(ladders: list[list[Effort]], attempt: Callable[[Effort], Trial]) -> Trial:
-    """The cheapest safe one, or else the one that finds most."""
+def _best_trial(every_series: list[list[Effort]], attempt: Callable[[Effort], Trial]) -> Trial:
+    """Returns the cheapest safe trial, or else the one with the highest recall."""
     trials: list[Trial] = []
-    for ladder in ladders:
-        low, high = -1, len(ladder)
-        # Climb before bisecting, since the top of a ladder costs as much as exact search.
+    for series in every_series:
+        low, high = -1, len(series)
+        # Step up before bisecting, since the end of a series costs as much as exact search.
         while high - low > 1:
-            step = -(-len(ladder) // 12)
-            rung = min(low + step, high - 1) if high == len(ladder) else (low + high) // 2
-            trials.append(trial := attempt(ladder[rung]))
-            beaten = any(other.safe and other.work < trial.work for other in trials)
-            low, high = (low, rung) if trial.safe or beaten else (rung, high)
+            step = -(-len(series) // 12)
+            at = min(low + step, high - 1) if high == len(series) else (low + high) // 2
+            trials.append(trial := attempt(series[at]))
+            too_slow = any(other.safe and other.work < trial.work for other in trials)
+            low, high = (low, at) if trial.safe or too_slow else (at, high)
     return min(
         trials, key=lambda trial: (not trial.safe, 0 if trial.safe else -trial.recall, trial.work)
     )

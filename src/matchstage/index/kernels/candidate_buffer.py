@@ -1,7 +1,7 @@
-"""Unordered lists of scored entries, cut by bisection on the score.
+"""Unordered buffers of scored candidates, which are cut to their best by bisection on the score.
 
-Counting the scores above a guess takes a few cycles for a register of them and never branches, so
-several such passes cost less than keeping a heap.
+Counting the scores above a guess takes a few cycles a register and never branches, so several such
+passes cost less than keeping a heap.
 """
 
 from typing import Any, NamedTuple
@@ -14,22 +14,22 @@ from matchstage.index.kernels.simd import (
     WIDTH,
     above,
     count_bits,
-    first_lanes,
+    first_mask,
     fma,
     largest,
     load,
     splat,
     store,
-    store_chosen,
+    store_masked,
     where_above,
 )
 from matchstage.kernels import inlined
 
-BOTTOM = np.float32(-np.inf)
+NO_THRESHOLD = np.float32(-np.inf)
 
 
 class Pool(NamedTuple):
-    """Its caller keeps the count."""
+    """Holds candidates and their scores. The caller keeps count of how many there are."""
 
     scores: Floats
     entries: Ints
@@ -41,53 +41,58 @@ def new_pool(size: int) -> Pool:
 
 
 @inlined
-def add(pool: Pool, count: int, scores: Any, entries: Any, chosen: int) -> int:
-    store_chosen(pool.scores, count, scores, chosen)
-    store_chosen(pool.entries, count, entries, chosen)
-    return count + int(count_bits(chosen))
+def add(buffer: Pool, count: int, scores: Any, entries: Any, mask: int) -> int:
+    """Appends the lanes that `mask` selects, and returns the new count."""
+    store_masked(buffer.scores, count, scores, mask)
+    store_masked(buffer.entries, count, entries, mask)
+    return count + int(count_bits(mask))
 
 
 @inlined
-def split(pool: Pool, count: int, floor: Any, cut: Any, best: Pool) -> tuple[int, int]:
-    """Move the scores above `cut` to `best`, and drop those not above `floor`. Both new counts."""
+def split(buffer: Pool, count: int, threshold: Any, cut: Any, best: Pool) -> tuple[int, int]:
+    """Drops the scores up to `threshold`, and moves those above `cut` to `best`.
+
+    Returns the new counts of `buffer` and `best`.
+    """
     kept = moved = 0
     for at in range(0, count, WIDTH):
-        scores, entries = load(pool.scores, at), load(pool.entries, at)
-        staying, leaving = above(scores, floor) & first_lanes(count - at), above(scores, cut)
+        scores, entries = load(buffer.scores, at), load(buffer.entries, at)
+        staying, leaving = above(scores, threshold) & first_mask(count - at), above(scores, cut)
         moved = add(best, moved, scores, entries, staying & leaving)
-        kept = add(pool, kept, scores, entries, staying & ~leaving)
+        kept = add(buffer, kept, scores, entries, staying & ~leaving)
     return kept, moved
 
 
 @inlined
-def keep_above(pool: Pool, count: int, floor: Any) -> int:
+def keep_above(buffer: Pool, count: int, threshold: Any) -> int:
+    """Drops the scores up to `threshold`, and returns the new count."""
     kept = 0
     for at in range(0, count, WIDTH):
-        scores, entries = load(pool.scores, at), load(pool.entries, at)
-        kept = add(pool, kept, scores, entries, above(scores, floor) & first_lanes(count - at))
+        scores, entries = load(buffer.scores, at), load(buffer.entries, at)
+        kept = add(buffer, kept, scores, entries, above(scores, threshold) & first_mask(count - at))
     return kept
 
 
 @inlined
-def cut_for(pool: Pool, count: int, least: int, most: int) -> tuple[Any, Any]:
-    """(low, high): at least `least` scores are above low, and fewer are above high.
+def cut_for(buffer: Pool, count: int, least: int, most: int) -> tuple[Any, Any]:
+    """Finds (low, high) such that at least `least` scores are above low, and fewer above high.
 
-    No more than `most` are above low, unless they tie at high. The pool holds at least `least`.
+    No more than `most` are above low, unless they tie at high. `count` must be `least` or more.
     """
-    store(pool.scores, count, np.float32(np.nan))
-    top = negated = splat(BOTTOM)
+    store(buffer.scores, count, np.float32(np.nan))
+    top = negated = splat(NO_THRESHOLD)
     for at in range(0, count, WIDTH):
-        scores = load(pool.scores, at)
+        scores = load(buffer.scores, at)
         negative = fma(scores, -1.0, 0.0)
         top = where_above(scores, top, scores, top)
         negated = where_above(negative, negated, negative, negated)
-    low, high, passing = np.nextafter(-largest(negated), BOTTOM), largest(top), count
+    low, high, passing = np.nextafter(-largest(negated), NO_THRESHOLD), largest(top), count
     while passing > most:
         guess, found = low * np.float32(0.5) + high * np.float32(0.5), 0
         if not low < guess < high:
             break
         for at in range(0, count, WIDTH):
-            found += count_bits(above(load(pool.scores, at), guess))
+            found += count_bits(above(load(buffer.scores, at), guess))
         if found >= least:
             low, passing = guess, found
         else:
@@ -96,19 +101,22 @@ def cut_for(pool: Pool, count: int, least: int, most: int) -> tuple[Any, Any]:
 
 
 @inlined
-def trim(pool: Pool, count: int, least: int) -> tuple[int, Any]:
-    """Keep the best few, the earliest among equals. The new count, and the score to beat."""
+def trim(buffer: Pool, count: int, least: int) -> tuple[int, Any]:
+    """Keeps about the `least` best, and the earliest among equal scores.
+
+    Returns the new count, and the score that a later candidate must beat.
+    """
     most = least + least // 16
-    low, high = cut_for(pool, count, least, most)
-    count = keep_above(pool, count, low)
+    low, high = cut_for(buffer, count, least, most)
+    count = keep_above(buffer, count, low)
     if count <= most:
         return count, low
     ties, kept = least, 0
     for at in range(count):
-        ties -= pool.scores[at] > high
+        ties -= buffer.scores[at] > high
     for at in range(count):
-        score = pool.scores[at]
-        pool.scores[kept], pool.entries[kept] = score, pool.entries[at]
+        score = buffer.scores[at]
+        buffer.scores[kept], buffer.entries[kept] = score, buffer.entries[at]
         kept += score > high or ties > 0
         ties -= score <= high
     return kept, high

@@ -1,4 +1,4 @@
-"""Small sets of item rows for kernels, by open addressing."""
+"""A small hash set of item rows for kernels, with open addressing."""
 
 from typing import Any
 
@@ -13,7 +13,7 @@ VACANT = -1
 
 @register_jitable
 def new_slots(count: int) -> Ints:
-    """With room for this many rows."""
+    """Returns an empty hash set with room for `count` rows."""
     size = 1
     while size < 4 * count:
         size *= 2
@@ -22,7 +22,7 @@ def new_slots(count: int) -> Ints:
 
 @inlined
 def slot(slots: Ints, row: Any) -> Any:
-    """Where the row is, or would go."""
+    """Returns the slot that holds the row, or the vacant slot where it belongs."""
     at = row * 0x9E3779B1 >> 24 & len(slots) - 1
     while slots[at] != VACANT and slots[at] != row:
         at = at + 1 & len(slots) - 1

@@ -1,4 +1,4 @@
-"""The order of a list: by score, and among equals by the lower row."""
+"""Sorts a list by score, and equal scores by the lower row."""
 
 from typing import Any
 
@@ -7,16 +7,16 @@ from numba.extending import register_jitable
 
 from matchstage.arrays import Floats, Ints
 from matchstage.index.base import NO_ITEM
-from matchstage.index.kernels.simd import WIDTH, load, splat, tallied, tally
+from matchstage.index.kernels.simd import WIDTH, count_above, load, splat, sum_counts
 
 RANKED_BY_COUNTING = 2_048
-"""Up to here, comparing all pairs in vector registers beats a sort's mispredicted branches."""
+"""Up to this many items, comparing all pairs with SIMD is faster than a sort, which branches."""
 LAST_ROW = 2**32 - 1
 
 
 @register_jitable
 def write_best(found: Ints, exact: Floats, rows: Ints, scores: Floats) -> Ints:
-    """One list from a few distinct items and their scores. Returns each item's rank."""
+    """Writes the best of the distinct items `found` as a list, and returns each one's rank."""
     count = len(found)
     ranks = np.empty(count, np.int64)
     if count <= RANKED_BY_COUNTING:
@@ -33,7 +33,7 @@ def write_best(found: Ints, exact: Floats, rows: Ints, scores: Floats) -> Ints:
 
 @register_jitable
 def _sort_ranks(found: Ints, exact: Floats, ranks: Ints) -> None:
-    """A radix sort, since np.argsort takes Numba over a second to compile."""
+    """Ranks by a radix sort, since np.argsort takes Numba over a second to compile."""
     count = len(ranks)
     keys, order, spare = np.empty(count, np.int64), np.empty(count, np.int64), ranks.copy()
     for at in range(count):
@@ -55,6 +55,7 @@ def _sort_ranks(found: Ints, exact: Floats, ranks: Ints) -> None:
 
 @register_jitable
 def _count_better(found: Ints, exact: Floats, ranks: Ints) -> None:
+    """Ranks each item by counting the items that are better."""
     count, pairs = len(ranks), 0
     padded, tied = np.full(count + WIDTH, -np.inf, np.float32), np.full(count, -1, np.int32)
     for at in range(count):
@@ -63,9 +64,12 @@ def _count_better(found: Ints, exact: Floats, ranks: Ints) -> None:
         a = b = c = d = splat(0.0)
         for at in range(0, count, WIDTH):
             others = load(padded, at)
-            a, b = tally(a, others, padded[first]), tally(b, others, padded[first + 1])
-            c, d = tally(c, others, padded[first + 2]), tally(d, others, padded[first + 3])
-        for at, better in enumerate((tallied(a), tallied(b), tallied(c), tallied(d))):
+            a, b = count_above(a, others, padded[first]), count_above(b, others, padded[first + 1])
+            c, d = (
+                count_above(c, others, padded[first + 2]),
+                count_above(d, others, padded[first + 3]),
+            )
+        for at, better in enumerate((sum_counts(a), sum_counts(b), sum_counts(c), sum_counts(d))):
             if first + at < count:
                 ranks[first + at], pairs = better, pairs + better
     if pairs == count * (count - 1) // 2:
@@ -84,7 +88,7 @@ def _count_better(found: Ints, exact: Floats, ranks: Ints) -> None:
 
 @register_jitable
 def sort_key(score: Any, row: Any) -> Any:
-    """The score above the reversed row, so that one comparison settles ties too."""
+    """Packs the score above the reversed row, so that one comparison also breaks ties."""
     # Adding zero makes -0.0 the same key as 0.0.
     bits = np.float32(score + np.float32(0)).view(np.int32)
     return ordered_bits(np.int64(bits)) << 32 | LAST_ROW - row
@@ -92,5 +96,5 @@ def sort_key(score: Any, row: Any) -> Any:
 
 @register_jitable
 def ordered_bits(bits: Any) -> Any:
-    """A float32's bits as an integer in the same order, and back again."""
+    """Maps a float32's bits to an integer that sorts as the float does, and back again."""
     return bits ^ (bits >> 31 & 0x7FFFFFFF)

@@ -1,4 +1,4 @@
-"""yᵀAy, directly and as an inner product.
+"""Computes yᵀAy, directly or as an inner product.
 
 For symmetric A it is ⟨the triangle of A, (kᵢⱼ·yᵢyⱼ)⟩, with kᵢⱼ = 1 on the diagonal and 2 off it.
 Training puts k on the item, and search on the query. A triangle lists the entries with j ≤ i,
@@ -15,13 +15,13 @@ from matchstage.arrays import Floats, Ints
 
 @cache
 def triangle(n: int) -> tuple[Ints, Ints, Floats]:
-    """i, j and kᵢⱼ for each entry."""
+    """Returns i, j and kᵢⱼ for each entry of the triangle."""
     i, j = np.tril_indices(n)
     return i, j, np.where(i == j, 1, 2).astype(np.float32)
 
 
 def symmetric(triangles: Floats) -> Floats:
-    """(batch, n(n+1)/2) -> (batch, n, n)."""
+    """Expands triangles to matrices: (batch, n(n+1)/2) -> (batch, n, n)."""
     n = isqrt(2 * triangles.shape[1])
     i, j, _ = triangle(n)
     entry = np.empty((n, n), np.int64)
@@ -30,13 +30,13 @@ def symmetric(triangles: Floats) -> Floats:
 
 
 def flat_queries(linear: Floats, matrices: Floats) -> Floats:
-    """(batch, n), (batch, n, n) -> (batch, n + n(n+1)/2), to be multiplied by `flat_items`."""
+    """Flattens q and A to match `flat_items`: (batch, n), (batch, n, n) -> (batch, n(n+3)/2)."""
     i, j, k = triangle(linear.shape[1])
     return np.hstack([linear, (matrices[:, i, j] + matrices[:, j, i]) * (k / 2)])
 
 
 def flat_items(items: Floats, out: Floats) -> Floats:
-    """y, then each yᵢyⱼ: (count, n) -> (n + n(n+1)/2, count)."""
+    """Writes y and then each yᵢyⱼ to `out`: (count, n) -> (n(n+3)/2, count)."""
     n = items.shape[1]
     out[:n] = items.T
     for i in range(n):
@@ -46,5 +46,5 @@ def flat_items(items: Floats, out: Floats) -> Floats:
 
 
 def quadratic_scores(matrices: Floats, items: Floats) -> Floats:
-    """(batch, n, n), and (count, n) or (batch, count, n) -> (batch, count)."""
+    """Returns yᵀAy: (batch, n, n), and (count, n) or (batch, count, n) -> (batch, count)."""
     return np.asarray(np.einsum("...n,...n->...", items @ matrices, items))

@@ -1,4 +1,4 @@
-"""Candidates to a list: exact scores from the float32 vectors, best first."""
+"""Rescores candidates exactly from the float32 vectors, and lists the best first."""
 
 import numpy as np
 from numba.extending import register_jitable
@@ -6,24 +6,30 @@ from numba.extending import register_jitable
 from matchstage.arrays import Floats, Ints
 from matchstage.index.base import NO_ITEM
 from matchstage.index.filters import Sieve, barred_slots, passes
-from matchstage.index.kernels.gradients import Scorer, four_of, new_scorer, set_query, tangents
+from matchstage.index.kernels.gradients import (
+    QueryScorer,
+    new_scorer,
+    next_four,
+    scores_and_gradients,
+    set_query,
+)
 from matchstage.index.kernels.hashing import new_slots, slot
 from matchstage.index.kernels.ordering import write_best
 from matchstage.index.kernels.simd import prefetch
 from matchstage.kernels import inlined, kernel
 
-AHEAD = 24
-"""Items are asked of memory this long before they are scored."""
+PREFETCH_DISTANCE = 24
+"""An item's vector is prefetched this many items before it is scored."""
 
 
 @kernel
 def rescore(
-    vectors: Floats, bias: Floats, linear: Floats, matrices: Floats, sieve: Sieve,
+    vectors: Floats, bias: Floats, linear: Floats, matrices: Floats, filters: Sieve,
     candidates: Ints, trusted: int, rows: Ints, scores: Floats,
 ) -> bool:  # fmt: skip
-    """Lists from the `trusted` best candidates, which may repeat or be NO_ITEM.
+    """Writes each query's list from its `trusted` best candidates, which may repeat or be NO_ITEM.
 
-    Returns whether every list is full after the filter. One that is not ends in NO_ITEM.
+    Returns whether every list is full after filtering. One that is not ends in NO_ITEM.
     """
     scorer, full, k = new_scorer(vectors.shape[1], matrices), True, rows.shape[1]
     distinct = np.empty(candidates.shape[1], np.int32)
@@ -36,9 +42,9 @@ def rescore(
                 count += 1
         set_query(scorer, linear, matrices, query)
         write_list(scorer, vectors, bias, distinct[:count], best, exact)
-        slots, count = barred_slots(sieve, query), 0
+        slots, count = barred_slots(filters, query), 0
         for at, row in enumerate(best):
-            if count < k and row != NO_ITEM and passes(sieve, slots, row):
+            if count < k and row != NO_ITEM and passes(filters, slots, row):
                 rows[query, count], scores[query, count] = row, exact[at]
                 count += 1
         full &= count == k
@@ -48,24 +54,24 @@ def rescore(
 
 @register_jitable
 def write_list(
-    scorer: Scorer, vectors: Floats, bias: Floats, found: Ints, rows: Ints, scores: Floats
+    scorer: QueryScorer, vectors: Floats, bias: Floats, found: Ints, rows: Ints, scores: Floats
 ) -> None:
-    """The best of the distinct items `found`."""
+    """Scores the distinct items `found`, and writes the best to `rows` and `scores`."""
     exact = np.empty(len(found), np.float32)
     _score(scorer, vectors, bias, found, exact)
     write_best(found, exact, rows, scores)
 
 
 @inlined
-def _score(scorer: Scorer, vectors: Floats, bias: Floats, found: Ints, exact: Floats) -> None:
+def _score(scorer: QueryScorer, vectors: Floats, bias: Floats, found: Ints, exact: Floats) -> None:
     n, count = scorer.n, len(found)
     for at in range(0, count, 4):
-        for row in found[at + AHEAD * (at > 0) : at + AHEAD + 4]:
+        for row in found[at + PREFETCH_DISTANCE * (at > 0) : at + PREFETCH_DISTANCE + 4]:
             for j in range(0, n + 15, 16):
                 prefetch(vectors, row * n + min(j, n - 1))
             prefetch(bias, row)
-        four = four_of(found, at, count)
-        values, _ = tangents(scorer, vectors, four, n)
+        four = next_four(found, at, count)
+        values, _ = scores_and_gradients(scorer, vectors, four, n)
         for one in range(4):
             place = np.uint64(min(at + one, count - 1))
             exact[place] = values[one] + bias[four[one]]

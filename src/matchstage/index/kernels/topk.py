@@ -1,8 +1,8 @@
-"""The best k of each row of scores, fed a block of columns at a time, with filters inside.
+"""Selects the top k of each row of scores, a block of columns at a time, with filters applied.
 
-Almost no score is ever compared with a heap. One vectorised pass takes the maximum of each of
-several groups of columns. The k-th largest maximum is a floor under the k-th best score, so only
-the k groups that reach it are read again.
+Few scores are ever compared with a heap. One vectorised pass takes the maximum of each of several
+groups of columns. The k-th largest maximum is a lower bound on the k-th best score, so only the k
+groups that reach it are read again.
 """
 
 import numpy as np
@@ -19,6 +19,8 @@ LOWEST_SCORE = np.finfo(np.float32).min
 
 
 class TopK:
+    """Collects each query's k best items, and leaves out its row of `barred`."""
+
     def __init__(self, batch: int, k: int, barred: Ragged | None) -> None:
         # Each query has a heap of sort keys, worst first, which starts full of -inf.
         nothing = ordered_bits(np.array(-np.inf, np.float32).view(np.int32)).astype(np.int64) << 32
@@ -26,7 +28,7 @@ class TopK:
         self._barred = barred
 
     def offer(self, scores: Floats, bias: Floats, first: int) -> None:
-        """Consider items first, first + 1, ... at scores + bias. A bias of -inf bars an item."""
+        """Considers items first, first + 1, ... at scores + bias. A bias of -inf excludes one."""
         (batch, width), k = scores.shape, self._heaps.shape[1]
         if self._barred is not None:
             columns = self._barred.values - first
@@ -35,23 +37,24 @@ class TopK:
         groups = min(width, max(LEAST_GROUPS, GROUPS_PER_RESULT * k))
         maxima = np.full((batch, groups), -np.inf, np.float32)
         _group_maxima(scores, bias, maxima)
-        floors = np.maximum(_scores(self._heaps[:, 0]), LOWEST_SCORE)
+        thresholds = np.maximum(_scores(self._heaps[:, 0]), LOWEST_SCORE)
         if groups >= k:
-            np.maximum(floors, np.partition(maxima, -k)[:, -k], out=floors)
-        _collect(scores, bias, maxima, floors, first, self._heaps)
+            np.maximum(thresholds, np.partition(maxima, -k)[:, -k], out=thresholds)
+        _collect(scores, bias, maxima, thresholds, first, self._heaps)
 
     def result(self) -> Top:
         return top_of_keys(np.sort(self._heaps)[:, ::-1])
 
 
 def top_of_keys(keys: Ints) -> Top:
+    """Unpacks sort keys into rows and scores."""
     scores, rows = _scores(keys), (LAST_ROW - (keys & LAST_ROW)).astype(np.int32)
     return Top(np.where(scores > -np.inf, rows, NO_ITEM), scores)
 
 
 @kernel
 def _group_maxima(scores: Floats, bias: Floats, maxima: Floats) -> None:
-    """Group g is columns g, g + groups, ..., so that neighbouring lanes never mix."""
+    """Finds each group's maximum. Group g is columns g, g + groups, ..., which vectorises."""
     groups = maxima.shape[1]
     for query in range(len(scores)):
         best = maxima[query]
@@ -64,24 +67,25 @@ def _group_maxima(scores: Floats, bias: Floats, maxima: Floats) -> None:
 
 @kernel
 def _collect(
-    scores: Floats, bias: Floats, maxima: Floats, floors: Floats, first: int, heaps: Ints
+    scores: Floats, bias: Floats, maxima: Floats, thresholds: Floats, first: int, heaps: Ints
 ) -> None:
+    """Pushes the scores that reach their query's threshold on to its heap."""
     groups, k = maxima.shape[1], heaps.shape[1]
     reaching, passing = np.empty(groups, np.uint32), np.empty(len(bias) + 1, np.uint32)
     passed = np.empty(len(bias) + 1, np.float32)
     for query in range(len(scores)):
         # Both scans write every entry and advance past the ones that stay, so neither branches.
-        floor, reached, count = floors[query], 0, 0
+        threshold, reached, count = thresholds[query], 0, 0
         for group in range(groups):
             reaching[reached] = group
-            reached += maxima[query, group] >= floor
+            reached += maxima[query, group] >= threshold
         for start in range(0, len(bias), groups):
             for group in reaching[:reached]:
                 column = np.uint32(start + group)
                 if column < len(bias):
                     score = scores[query, column] + bias[column]
                     passing[count], passed[count] = column, score
-                    count += score >= floor
+                    count += score >= threshold
         for at in range(count):
             key = sort_key(passed[at], first + passing[at])
             if key <= heaps[query, 0]:

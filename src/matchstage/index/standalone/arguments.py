@@ -1,4 +1,4 @@
-"""Callers' arrays, checked and put in the forms that indexes take."""
+"""Checks the caller's arrays, and converts them to the types that indexes take."""
 
 from typing import Any
 
@@ -13,7 +13,7 @@ from matchstage.ragged import Ragged
 from matchstage.storage import large
 
 LARGEST = 1e10
-"""The product of three such numbers still fits float32."""
+"""The largest number allowed. The product of three of them still fits float32."""
 MOST_ITEMS = 2 * 10**9
 
 
@@ -31,7 +31,7 @@ def as_items(vectors: Any, bias: Any) -> tuple[Floats, Floats]:
         vectors, bias = large.frozen(vectors), large.frozen(bias)
     for name, array in (("vectors", vectors), ("bias", bias)):
         for run in large.runs(array):
-            if _strays(array[run]):
+            if _any_out_of_range(array[run]):
                 raise _out_of_range(array[run], name, run.start)
     return vectors, bias
 
@@ -85,8 +85,8 @@ def _rows(given: Any, name: str, items: int) -> Ints:
             f"not {rows.dtype} of the shape {rows.shape}."
         )
     if rows.size and (rows.min() < 0 or rows.max() >= items):
-        stray = rows[(rows < 0) | (rows >= items)][0]
-        raise InputError(f"{name} names the row {stray}, and rows run from 0 to {items - 1}.")
+        outside = rows[(rows < 0) | (rows >= items)][0]
+        raise InputError(f"{name} names the row {outside}, and rows run from 0 to {items - 1}.")
     return rows
 
 
@@ -101,11 +101,11 @@ def _numbers(given: Any, name: str) -> np.ndarray:
 
 
 def _floats(given: Any, name: str) -> Floats:
-    # A search takes microseconds, so an array that is ready must cost next to none.
+    # A search takes microseconds, so an array of the right type must not be copied.
     if not (type(given) is np.ndarray and given.dtype is FLOAT32 and given.flags.carray):
         with np.errstate(over="ignore"):
             given = np.array(_numbers(given, name), np.float32, order="C")
-    if _strays(given):
+    if _any_out_of_range(given):
         raise _out_of_range(given, name, 0)
     return given  # type: ignore[no-any-return]
 
@@ -118,7 +118,7 @@ def _out_of_range(array: Floats, name: str, first: int) -> InputError:
 
 
 @kernel
-def _strays(array: Floats) -> bool:
+def _any_out_of_range(array: Floats) -> bool:
     values, found = array.ravel(), False
     for at in range(len(values)):
         found |= not abs(values[at]) <= np.float32(LARGEST)

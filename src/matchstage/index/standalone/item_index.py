@@ -1,4 +1,4 @@
-"""An index on its own, for anyone's embeddings."""
+"""The public interface of an index over your own embeddings."""
 
 import logging
 import os
@@ -19,20 +19,28 @@ from matchstage.index.standalone.arguments import as_filter, as_items, as_querie
 from matchstage.storage import archive, parts
 
 WIDEST_MATRIX = 64
+"""Above this many dimensions, an index built without queries expects vector queries."""
 notes = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class ItemIndex:
+    """Finds the items with the highest scores for a batch of queries.
+
+    Make one with `ms.index.build` or `ms.index.load`. Items are known by their row in the vectors.
+    `len(index)` is their number.
+    """
+
     inner: ExactIndex
 
     @property
     def kind(self) -> str:
+        """The kind of index, such as "exact" or "clustered". For "auto", the one chosen."""
         return self.inner.kind
 
     @property
     def recall(self) -> float:
-        """As measured on the sample queries."""
+        """The share of the exact top k that it found for the sample queries. 1 if exact."""
         return getattr(self.inner, "recall", 1.0)
 
     def __len__(self) -> int:
@@ -50,27 +58,47 @@ class ItemIndex:
         exclude: Any = None,
         only: Any = None,
     ) -> Top:
-        """(rows, scores), each (batch, k), best first, by q·y + b or by yᵀAy + linear·y + b.
+        """Returns the top k items for each query.
 
-        `queries` is (batch, n) or (batch, n, n). `only` and `exclude` are row numbers or a mask,
-        and leave fewer than k columns if they allow fewer items. `exclude` may also be a list for
-        each query. One that is left short by its own list ends in row -1 at -inf.
+        An item with the vector y and the bias b scores q·y + b for a vector query q, and
+        yᵀAy + linear·y + b for a matrix query A. An approximate index may miss an item, but the
+        scores are always exact.
+
+        Args:
+            queries: Vectors of the shape (batch, n), or matrices of the shape (batch, n, n).
+            k: The length of each list.
+            linear: The linear term of matrix queries, (batch, n). None is zero.
+            exclude: Items to leave out, as row numbers or a boolean mask. It may also be one such
+                list for each query.
+            only: The items that may be returned, as row numbers or a boolean mask.
+
+        Returns:
+            The named tuple (rows, scores). Both are (batch, k), best first, or have fewer columns
+            if fewer than k items are allowed. If a query's own `exclude` list leaves too few, its
+            list ends in row -1 with the score -inf.
+
+        Raises:
+            InputError: A shape or a row number is wrong, a number is not finite or is beyond
+                ±1e10, or this kind of index does not take this form of query.
         """
         inner, k = self.inner, whole_number(k, "k")
         items, n = inner.vectors.shape
-        asked = as_queries(queries, linear, n)
-        batch = len(asked.linear)
-        if asked.form not in inner.serves:
-            check_request(inner.kind, RECALL, asked.form)
+        parsed = as_queries(queries, linear, n)
+        batch = len(parsed.linear)
+        if parsed.form not in inner.serves:
+            check_request(inner.kind, RECALL, parsed.form)
         where = EVERYTHING
         if exclude is not None or only is not None:
             where = as_filter(exclude, only, items, batch)
             items = items if where.allowed is None else where.allowed.count
         k = k if k < items else items
-        return in_batches(inner.search, asked, k, where) if batch and k else Top.empty(batch, k)
+        return in_batches(inner.search, parsed, k, where) if batch and k else Top.empty(batch, k)
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """One file, which holds the vectors too. An earlier one is replaced only by a whole one."""
+        """Writes the index and its vectors to the file `path`, for `ms.index.load`.
+
+        An existing file is replaced only when the new one is complete.
+        """
         archive.write(Path(path), {"index": parts.to_tree(self.inner)})
 
 
@@ -84,35 +112,63 @@ def build(
     bias: Any = None,
     linear: Any = None,
 ) -> ItemIndex:
-    """Index (items, n) vectors, so that it finds `recall` of the exact top k of `queries`.
+    """Builds an index over item vectors, and calibrates it to reach a recall.
 
-    Give a few hundred real queries, as `search` takes them. A read-only array, such as
-    np.load(path, mmap_mode="r"), is not copied, and may be larger than memory.
+    Args:
+        vectors: The items, (items, n). A read-only array, such as np.load(path, mmap_mode="r"),
+            is not copied, and may be larger than memory.
+        kind: "exact" scores every item. "clustered" is the approximate index for vector and matrix
+            queries. "auto" takes "clustered" if the catalogue is large and that saves most of the
+            work, and else "exact". On faiss, "ann" takes vector queries, and "flatten" and
+            "decomposition" take matrix queries.
+        queries: A few hundred real queries to calibrate on, as `ItemIndex.search` takes them.
+            Without them, queries are made from the items, and real ones may get a lower recall.
+        k: The list length to calibrate for. A search may ask for any length.
+        recall: The share of the exact top k to find, above 0 and at most 1.
+        bias: A number to add to each item's score, (items,). None is zero.
+        linear: The linear term of matrix `queries`, (batch, n).
+
+    Returns:
+        An `ItemIndex`. Its `recall` is the one measured.
+
+    Raises:
+        InputError: An argument is wrong, a number is not finite or is beyond ±1e10, the index
+            would not fit in memory, or a named kind cannot reach the recall.
     """
     check_request(kind, recall)
     k, exact = whole_number(k, "k"), ExactIndex(*as_items(vectors, bias))
     if queries is None:
         if linear is not None:
             raise InputError("linear goes with queries, and there are none.")
-        # Matrices are the harder form, so they stand in wherever they may come.
+        # Matrix queries are harder, so calibrate on them if the index may get any.
         forms = INDEXES.get(kind, ExactIndex).serves
-        given = _stand_ins(exact, forms[-1 if exact.vectors.shape[1] <= WIDEST_MATRIX else 0])
+        given = _queries_from_items(
+            exact, forms[-1 if exact.vectors.shape[1] <= WIDEST_MATRIX else 0]
+        )
     elif not len(given := as_queries(queries, linear, exact.vectors.shape[1])):
         raise InputError("queries is empty. Give a few hundred real ones.")
 
     def sample() -> tuple[Queries, Filter]:
         if queries is None:
             notes.warning(
-                "No queries were given, so the recall is measured on items standing in for them. "
+                "No queries were given, so the recall is measured on queries made from items. "
                 "Real queries may get less: pass a few hundred as queries=."
             )
-        return given.take(_some(len(given))), EVERYTHING
+        return given.take(_sample_rows(len(given))), EVERYTHING
 
     return ItemIndex(choose(exact, kind, given.form, sample, k, recall))
 
 
 def load(path: str | os.PathLike[str], *, verify: bool = False) -> ItemIndex:
-    """Open a saved index by memory map. `verify` checks every checksum even above 1 GiB."""
+    """Opens an index that `ItemIndex.save` wrote, by memory map.
+
+    Args:
+        path: The file.
+        verify: Whether to check every checksum even if the file is larger than 1 GiB.
+
+    Raises:
+        InputError: The file is damaged or is not an index.
+    """
     tree = archive.read(Path(path), verify=verify)
     if "ranker" in tree:
         raise InputError(f"{path} is a whole model, not an index. Open it with ms.load.")
@@ -122,13 +178,13 @@ def load(path: str | os.PathLike[str], *, verify: bool = False) -> ItemIndex:
         raise archive.damaged(Path(path), error) from error
 
 
-def _some(count: int) -> np.ndarray:
+def _sample_rows(count: int) -> np.ndarray:
     return np.random.default_rng(0).choice(count, min(count, SAMPLE), replace=False)
 
 
-def _stand_ins(exact: ExactIndex, form: str) -> Queries:
-    """Each mixes two items, which is harder to search for than one."""
-    items = exact.vectors[_some(len(exact))]
+def _queries_from_items(exact: ExactIndex, form: str) -> Queries:
+    """Makes queries that each mix two items, which is harder to search for than one."""
+    items = exact.vectors[_sample_rows(len(exact))]
     pairs = np.stack([items, np.roll(items, 1, 0)], 1)
     if form == "vector":
         return Queries(pairs.mean(1))

@@ -1,1 +1,1 @@
-"""Models whose result is a table from trigger items to items. They need no torch."""
+"""What the item-to-item table models share, and their solvers. They need no torch."""

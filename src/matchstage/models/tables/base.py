@@ -1,4 +1,4 @@
-"""The three table models: repeat, co-occurrence and EASE."""
+"""The base class of the table models: repeat, co-occurrence and EASE."""
 
 from abc import abstractmethod
 from dataclasses import replace
@@ -21,56 +21,59 @@ Power = Annotated[float, Field(ge=0, le=2)]
 Step = Annotated[float, Field(gt=0, le=1)]
 Entries = Annotated[int, Field(ge=1, le=100_000)]
 HALF_LIVES_A_LOG = 4
-SEQUENCE_WINDOW, SEQUENCE_STEP = 5, 0.6
-REPEAT_STEP = 0.8
+SEQUENCE_STEP = 0.6
+"""The usual `step` on sequences."""
 
 
 class Table(Model):
+    """A model that learns a table from items to items.
+
+    Each item of a history is a trigger with a weight w. An item scores Σ w·table[trigger, item].
+    """
+
     form: ClassVar[str] = "trigger"
     timed_space: ClassVar[Space] = {"half_life": Between(1.0, 3_000.0), "trend": Between(0.0, 1.5)}
 
     half_life: Literal["auto"] | PositiveFloat | None = "auto"
-    """Days in which an event loses half its weight, in the log and in a history. auto is a quarter
-    of the log's span, if its popular items change at all. None counts all alike."""
+    """The days after which an event has half its weight, in the log and in a history. auto is a
+    quarter of the log's span, if its popular items change over time. None means no decay."""
     trend: Power = 0.5
-    """An item's score is multiplied by its recent rise in popularity, to this power."""
+    """An item's score is multiplied by (recent / overall popularity) to this power."""
 
     def learn(self, job: Job) -> Fitted:
         return self.fitted(job.log, self.table(job, self.rise(job.log.recent)))
 
     def rise(self, recent: recency.Popularity) -> Floats:
+        """Returns the factor by which `trend` multiplies each item's score."""
         return np.asarray(recent.trend**self.trend, np.float32)
 
-    def days_to_half(self, log: Interactions) -> float | None:
+    def half_life_days(self, log: Interactions) -> float | None:
+        """Returns the half-life to use on this log, or None for no time decay."""
         if self.half_life != "auto":
             return self.half_life if log.timed else None
         return log.character.days / HALF_LIVES_A_LOG if log.character.half_life else None
 
-    def weights(self, log: Interactions, events: Histories, length_damping: float) -> Floats:
-        """Of each event. A pair of events weighs the product."""
+    def event_weights(self, log: Interactions, events: Histories, length_damping: float) -> Floats:
+        """Returns each event's weight. A pair of events has the product of their weights."""
         damped = (np.maximum(events.lengths, 1) ** (-length_damping / 2)).astype(np.float32)
         weights = np.repeat(damped, events.lengths)
-        if events.times is not None and (half_life := self.days_to_half(log)):
+        if events.times is not None and (half_life := self.half_life_days(log)):
             weights *= np.sqrt(recency.fading(events.times, log.character.now, half_life))
         return weights
 
     def fitted(self, log: Interactions, table: TableIndex) -> Fitted:
-        trained_items = np.diff(table.offsets) > 0
+        """Combines a table with its encoder into a channel."""
+        has_entries = np.diff(table.offsets) > 0
         if table.is_dense:
-            trained_items = np.asarray(table.values.reshape(len(table), -1).any(1))
-        encoder = replace(self.encoder(log), half_life=self.days_to_half(log))
-        return Fitted(
-            [
-                Channel(
-                    self.name, encoder, table, {}, None if trained_items.all() else trained_items
-                )
-            ],
-            {},
-        )
+            has_entries = np.asarray(table.values.reshape(len(table), -1).any(1))
+        encoder = replace(self.encoder(log), half_life=self.half_life_days(log))
+        trained = None if has_entries.all() else has_entries
+        return Fitted([Channel(self.name, encoder, table, {}, trained)], {})
 
     @abstractmethod
-    def table(self, job: Job, rise: Floats) -> TableIndex:
-        """With each item's column multiplied by `rise`."""
+    def table(self, job: Job, trend_factors: Floats) -> TableIndex:
+        """Learns the table, with each item's column multiplied by its trend factor."""
 
     @abstractmethod
-    def encoder(self, log: Interactions) -> TriggerEncoder: ...
+    def encoder(self, log: Interactions) -> TriggerEncoder:
+        """Returns the encoder that weighs the items of a history as triggers."""

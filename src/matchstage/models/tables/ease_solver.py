@@ -1,10 +1,8 @@
-"""EASE's table: P = (XᵀX + Λ)⁻¹ and B = -P / diag(P) by column, with a zero diagonal.
+"""Solves EASE: P = (XᵀX + Λ)⁻¹ and B = -P / diag(P) by column, with a zero diagonal.
 
 The sparse solver follows the Markov random field form (Steck, 2019): an item's weights come from
 the same solve over its neighbourhood alone, and a block of close items shares one.
 """
-
-from typing import TYPE_CHECKING
 
 import numpy as np
 from scipy import sparse
@@ -15,58 +13,60 @@ from matchstage.arrays import Floats, Ints
 from matchstage.data.histories import Histories
 from matchstage.errors import InputError
 from matchstage.index.table import TableIndex, Triggers
-from matchstage.models.base import Job
+from matchstage.models.budget import Deadline
 from matchstage.models.tables import blocks, neighbours
 
-if TYPE_CHECKING:
-    from matchstage.models.ease import EASE
-
-RIDGE_BY_COUNT = 2.0
 EXACT_ITEMS = 10_000
 """The exact table then takes 400 MB and a few seconds. Its time grows with the cube."""
 SLOW_FLOPS = 3e10
-"""A second, to judge whether a solve fits a budget."""
+"""Operations a second on a slow machine, to judge whether a solve fits a time budget."""
 NEIGHBOURS = 50
-CORE, HALO = 256, 768
+BLOCK_SIZE, BLOCK_NEIGHBOURS = 256, 768
+"""A block of items is solved together with this many of the nearest items outside it."""
 POWER = 0.25
-"""Neighbours lean to popular items more than by cosine, since more histories hold those."""
+"""This favours popular neighbours more than cosine does, since more histories hold them."""
 ROWS_AT_ONCE = 256
 
 
-def table(settings: EASE, sets: Histories, weights: Floats, rise: Floats, job: Job) -> TableIndex:
-    items = len(rise)
-    counts = np.bincount(sets.items, weights**2, items).astype(np.float64)
-    ridge = settings.ridge or RIDGE_BY_COUNT * counts.mean()
-    penalties = ridge + settings.dropout / (1 - settings.dropout) * counts
-    log = sparse.csr_array((weights, sets.items, sets.offsets), (len(sets), items)).tocsc()
+def table(
+    sets: Histories, weights: Floats, counts: Floats, penalties: Floats, trend_factors: Floats,
+    solver: str, top: int, deadline: Deadline,
+) -> TableIndex:  # fmt: skip
+    """Returns B, with each item's column multiplied by its trend factor.
+
+    X has the `weights` of `sets`, `counts` is the diagonal of XᵀX, and `penalties` is that of Λ.
+    `solver` and `top` are the settings of EASE. Raises InputError if memory or time is too short.
+    """
+    items = len(trend_factors)
+    matrix = sparse.csr_array((weights, sets.items, sets.offsets), (len(sets), items)).tocsc()
     dense_bytes, seconds = 4.4 * items**2, items**3 / SLOW_FLOPS
-    fits = 2 * dense_bytes < machine.available_memory() and seconds < job.deadline.left
-    if settings.solver == "exact" or (settings.solver == "auto" and items <= EXACT_ITEMS and fits):
+    fits = 2 * dense_bytes < machine.available_memory() and seconds < deadline.left
+    if solver == "exact" or (solver == "auto" and items <= EXACT_ITEMS and fits):
         machine.require_memory(
             dense_bytes,
             f"Exact EASE on {items:,} items",
             "Leave solver unset, or set it to sparse.",
         )
-        job.deadline.require(seconds, "Exact EASE")
-        return _exact(log, penalties, rise)
-    top = min(settings.top, CORE + HALO, items)
+        deadline.require(seconds, "Exact EASE")
+        return _exact(matrix, penalties, trend_factors)
+    top = min(top, BLOCK_SIZE + BLOCK_NEIGHBOURS, items)
     machine.require_memory(
         items * (16 * top + 24 * NEIGHBOURS) + 32 * len(weights),
         f"Sparse EASE on {items:,} items",
         "Keep fewer entries, as with --set top=50.",
     )
     counting = neighbours.Counting(sets, weights, items, POWER, 0)
-    near = neighbours.table(counting, np.ones(items), NEIGHBOURS, job.deadline)
-    parts = blocks.around(near, counts, CORE, HALO)
-    del near
-    return _sparse(log, penalties, rise, parts, top, job)
+    near = neighbours.table(counting, np.ones(items), NEIGHBOURS, deadline)
+    parts = blocks.partition(near, counts, BLOCK_SIZE, BLOCK_NEIGHBOURS)
+    del counting, near
+    return _sparse(matrix, penalties, trend_factors, parts, top, deadline)
 
 
-def _factor(log: sparse.csc_array, penalties: Floats) -> Floats:
-    """The Cholesky factor of XᵀX + Λ, in Fortran order, in the only such array that is made."""
-    items, users = log.shape[1], log.tocsr()
+def _factor(matrix: sparse.csc_array, penalties: Floats) -> Floats:
+    """Returns the Cholesky factor of XᵀX + Λ in Fortran order. It allocates one such array."""
+    items, users = matrix.shape[1], matrix.tocsr()
     rows = TableIndex(items, users.indptr, users.indices, users.data)
-    columns = Triggers(log.indptr, log.indices, log.data)
+    columns = Triggers(matrix.indptr, matrix.indices, matrix.data)
     gram = np.zeros((items, items), np.float32)
 
     def count(first: int) -> None:
@@ -81,41 +81,43 @@ def _factor(log: sparse.csc_array, penalties: Floats) -> Floats:
     return factor  # type: ignore[no-any-return]
 
 
-def _exact(log: sparse.csc_array, penalties: Floats, rise: Floats) -> TableIndex:
+def _exact(matrix: sparse.csc_array, penalties: Floats, trend_factors: Floats) -> TableIndex:
+    """Solves for all items at once, and returns a dense table."""
     with machine.blas_threads():
-        inverse = lapack.spotri(_factor(log, penalties), lower=True, overwrite_c=True)[0].T
+        inverse = lapack.spotri(_factor(matrix, penalties), lower=True, overwrite_c=True)[0].T
     for first in range(0, len(inverse), ROWS_AT_ONCE):
         # LAPACK filled the upper triangle alone.
         part, last = slice(first, first + ROWS_AT_ONCE), first + ROWS_AT_ONCE
         inverse[part, part] = np.triu(inverse[part, part]) + np.triu(inverse[part, part], 1).T
         inverse[last:, part] = inverse[part, last:].T
-    inverse *= -rise / inverse.diagonal()
+    inverse *= -trend_factors / inverse.diagonal()
     np.fill_diagonal(inverse, 0)
     return TableIndex.dense(inverse)
 
 
 def _sparse(
-    log: sparse.csc_array,
+    matrix: sparse.csc_array,
     penalties: Floats,
-    rise: Floats,
+    trend_factors: Floats,
     parts: list[tuple[Ints, Ints]],
     top: int,
-    job: Job,
+    deadline: Deadline,
 ) -> TableIndex:
-    items = len(rise)
+    """Solves each block with its neighbours, and keeps each item's `top` largest weights."""
+    items = len(trend_factors)
     triggers, values = np.zeros((items, top), np.int32), np.zeros((items, top), np.float32)
 
     def solve(part: tuple[Ints, Ints]) -> None:
-        job.deadline.require(0, "Sparse EASE")
-        core, both = part[0], np.concatenate(part)
-        factor = _factor(log[:, both], penalties[both])
-        unit = np.eye(len(both), len(core), dtype=np.float32, order="F")
+        deadline.require(0, "Sparse EASE")
+        own, both = part[0], np.concatenate(part)
+        factor = _factor(matrix[:, both], penalties[both])
+        unit = np.eye(len(both), len(own), dtype=np.float32, order="F")
         columns = lapack.spotrs(factor, unit, lower=True, overwrite_b=True)[0].T
-        columns *= -(rise[core] / columns.diagonal())[:, None]
+        columns *= -(trend_factors[own] / columns.diagonal())[:, None]
         np.fill_diagonal(columns, 0)
         kept = min(top, len(both))
         best = np.argpartition(np.abs(columns), -kept)[:, -kept:]
-        triggers[core, :kept], values[core, :kept] = (
+        triggers[own, :kept], values[own, :kept] = (
             both[best],
             np.take_along_axis(columns, best, 1),
         )

@@ -1,11 +1,12 @@
-"""Each item's top co-occurring items, a run of triggers at a time.
+"""Finds each item's top co-occurring items, for a run of triggers at a time.
 
-A trigger's row is a search of another table. For sets that table is the users' own rows, and the
-query is the trigger's users. For sequences the query is the events near the trigger's.
+A trigger's row is computed as a search of another table. For sets, that table holds each user's
+items, and the query is the trigger's users. For sequences, the query is the events near its own.
 """
 
 from collections.abc import Callable
-from typing import NamedTuple
+from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -17,23 +18,26 @@ from matchstage.index.filters import Filter
 from matchstage.index.table import TableIndex, Triggers
 from matchstage.machine import in_parallel, require_memory
 from matchstage.models.budget import Deadline
-from matchstage.ragged import offsets_of
+from matchstage.ragged import Ragged, offsets_of
 
 LONGEST_SET = 5_000
-"""A longer one counts in random pieces of this size, or one crawler would cost more than all."""
+"""A larger set counts in random pieces of this size, or one crawler would take most of the time."""
 BACKWARDS = 0.5
+"""The weight of a pair whose target comes before its trigger."""
 AT_ONCE = 2**19
-"""Entries of a run's queries and results."""
+"""The most entries in one run's queries and results."""
 
 
-type Ask = Callable[[Ints], Triggers]
-"""The queries of a run of triggers."""
 type Run = tuple[Ints, Ints, Floats]
-"""A run of a table's rows: their lengths, targets and values."""
+"""Consecutive rows of a table: their lengths, targets and values."""
 
 
-class Counting(NamedTuple):
-    """rise(i) · pairs(t, i) / (count(t)^(1 - power) · count(i)^power), without the diagonal."""
+@dataclass(frozen=True, eq=False)
+class Counting:
+    """Holds weighted events, and how to count their pairs: within `window` events, or all if 0.
+
+    Trigger t and item i ≠ t get trend(i) · pairs(t, i) / (count(t)^(1 - power) · count(i)^power).
+    """
 
     events: Histories
     weights: Floats
@@ -41,78 +45,93 @@ class Counting(NamedTuple):
     power: float
     window: int
 
+    @cached_property
+    def by_item(self) -> tuple[Ints, Ints]:
+        """The events grouped by item: each item's offset, and the events' positions."""
+        starts, positions = by_number(plain(self.events.items, INT32), self.items)
+        return starts, positions
+
     def counts(self) -> Floats:
+        """Returns each item's weighted count."""
         return np.asarray(np.bincount(self.events.items, self.weights**2, self.items), float)
 
-    def scales(self, counts: Floats, rise: Floats) -> tuple[Floats, Floats]:
-        """Of each trigger, and of each target."""
-        of_trigger, of_target = counts ** (self.power - 1), rise * counts**-self.power
-        return of_trigger.astype(np.float32), of_target.astype(np.float32)
+    def scales(self, counts: Floats, trend_factors: Floats) -> tuple[Floats, Floats]:
+        """Returns the factors of the formula for each trigger and for each target."""
+        trigger_scales, target_scales = (
+            counts ** (self.power - 1),
+            trend_factors * counts**-self.power,
+        )
+        return trigger_scales.astype(np.float32), target_scales.astype(np.float32)
 
     def most_entries(self, top: int) -> Floats:
-        """In each trigger's row."""
+        """Returns an upper bound on the length of each trigger's row."""
         lengths = self.events.lengths
         reach = np.repeat(np.minimum(lengths, 2 * self.window or LONGEST_SET), lengths)
         return np.asarray(np.minimum(np.bincount(self.events.items, reach, self.items), top), float)
 
-    def plan(self, of_target: Floats) -> tuple[TableIndex, Ask]:
-        """The table to search, and its queries."""
-        events, weights, items, _, window = self
-        starts, by_item = by_number(plain(events.items, INT32), items)
+    def plan(self, target_scales: Floats) -> tuple[TableIndex, Callable[[Ints], Triggers]]:
+        """Returns the table to search, and a function from consecutive triggers to queries."""
+        events, weights, items, window = self.events, self.weights, self.items, self.window
+        starts, by_item = self.by_item
         if window:
-            searched, owners = TableIndex.diagonal(of_target), events.owners
+            searched, owners = TableIndex.diagonal(target_scales), events.owners
         else:
             pieces = np.flatnonzero(events.positions % LONGEST_SET == 0)
             offsets = np.append(pieces, len(weights))
-            searched = TableIndex(items, offsets, events.items, weights * of_target[events.items])
+            searched = TableIndex(
+                items, offsets, events.items, weights * target_scales[events.items]
+            )
             owners = np.repeat(np.arange(len(pieces), dtype=np.int32), np.diff(offsets))
 
-        def ask(triggers: Ints) -> Triggers:
+        def queries_of(triggers: Ints) -> Triggers:
             ends = starts[triggers[0] : triggers[-1] + 2]
             offsets, at = ends - ends[0], by_item[ends[0] : ends[-1]]
             if window:
-                return _near(events, owners, weights, window, offsets, at)
+                return _window_queries(events, owners, weights, window, offsets, at)
             return Triggers(offsets, owners[at], weights[at])
 
-        return searched, ask
+        return searched, queries_of
 
 
-def table(counting: Counting, rise: Floats, top: int, deadline: Deadline) -> TableIndex:
+def table(counting: Counting, trend_factors: Floats, top: int, deadline: Deadline) -> TableIndex:
+    """Returns the table of each trigger's `top` items."""
     top = min(top, counting.items)
     require_room(counting.most_entries(top), top, 16 * len(counting.weights))
-    of_trigger, of_target = counting.scales(counting.counts(), rise)
-    searched, ask = counting.plan(of_target)
-    loads = np.bincount(counting.events.items, minlength=counting.items) * (
-        2 * counting.window or 1
-    )
+    trigger_scales, target_scales = counting.scales(counting.counts(), trend_factors)
+    searched, queries_of = counting.plan(target_scales)
+    loads = np.diff(counting.by_item[0]) * (2 * counting.window or 1)
 
     def rows(run: Ints) -> Run:
         deadline.require(0, "Counting co-occurrences")
-        return best(searched, ask(run), run, top, of_trigger[run])
+        return best(searched, queries_of(run), run, top, trigger_scales[run])
 
     return joined(in_parallel(rows, runs(loads + top, AT_ONCE)))
 
 
 def require_room(entries: Floats, top: int, besides: int = 0) -> None:
+    """Raises InputError if rows of these lengths, and `besides` bytes, do not fit in memory."""
     job = f"A table of {top:,} neighbours for {len(entries):,} items"
     require_memory(16 * float(entries.sum()) + besides, job, "Keep fewer, as with --set top=50.")
 
 
 def best(searched: TableIndex, queries: Triggers, triggers: Ints, top: int, scales: Floats) -> Run:
-    itself = Histories(np.arange(len(triggers) + 1), triggers)
+    """Returns each trigger's `top` items other than itself, with scaled scores."""
+    itself = Ragged(np.arange(len(triggers) + 1), triggers)
     found, scores = searched.search(queries, top, Filter(None, itself))
     real = found != NO_ITEM
     return real.sum(1), found[real], (scores * scales[:, None])[real]
 
 
 def joined(parts: list[Run]) -> TableIndex:
+    """Stacks runs of rows into a table."""
     lengths, targets, values = map(np.concatenate, zip(*parts, strict=True))
     return TableIndex(len(lengths), offsets_of(lengths), targets, values)
 
 
-def _near(
+def _window_queries(
     events: Histories, owners: Ints, weights: Floats, window: int, offsets: Ints, at: Ints
 ) -> Triggers:
+    """Returns the items within `window` of the events `at`, weighted by 1 / distance."""
     steps = np.delete(np.arange(-window, window + 1), window)
     near, owner = at[:, None] + steps, owners[at, None]
     real = (near >= events.offsets[owner]) & (near < events.offsets[owner + 1])

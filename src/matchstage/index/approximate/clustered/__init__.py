@@ -1,1 +1,1 @@
-"""Our own index: a tree of clusters in the items' n dimensions, walked best first."""
+"""The clustered index: a tree of clusters in the items' n dimensions, searched best first."""

@@ -10,25 +10,26 @@ import numpy as np
 from matchstage.arrays import Floats, Ints, read_only
 from matchstage.index.approximate.base import ApproximateIndex, Effort
 from matchstage.index.approximate.clustered import walk
-from matchstage.index.approximate.clustered.tree import Tree, grow
+from matchstage.index.approximate.clustered.tree import Tree, build_tree
 from matchstage.index.base import Queries, Top
 from matchstage.index.filters import Filter
 from matchstage.index.kernels.gradients import kernel_queries
 from matchstage.storage.parts import saved
 
 MARGINS = np.geomspace(0.25, 256, 181).round(3).tolist()
-"""A cell's, in deviations."""
+"""The margins to try for a cell's priority, in standard deviations."""
 GROUP_FACTORS = (1.5, 1.0, 2.2)
+"""A group's margin, in multiples of a cell's."""
 DEPTHS = (1.8, 1.3, 1.05, 3.0)
 """Candidates rescored, in multiples of k."""
 CONVEXITY_SLACK = 0.25
 NO_MATRIX = 1e6
-"""The convexity where calibration saw no matrix, so that every one is searched exactly."""
+"""The convexity if calibration saw no matrix. Every matrix query is then searched exactly."""
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class ClusteredIndex(ApproximateIndex):
-    """`Tree` describes the fields."""
+    """Searches a tree of clusters, for vector or matrix queries. `Tree` describes its arrays."""
 
     kind: ClassVar[str] = "clustered"
 
@@ -40,17 +41,17 @@ class ClusteredIndex(ApproximateIndex):
     convexity: float = saved("convexity")
     """A matrix whose trace is less than this many times its norm is searched exactly.
 
-    The tangents mislead where a matrix bends down more than any that calibration saw.
+    Ranking by the gradient is unreliable for a matrix more concave than any in calibration.
     """
 
     @classmethod
-    def around(cls, vectors: Floats, bias: Floats, sample: Queries) -> Self:
+    def uncalibrated(cls, vectors: Floats, bias: Floats, sample: Queries) -> Self:
         effort = {"groups": 4.0, "cells": 4.0, "depth": 4.0}
-        tree = grow(vectors, bias, sample)._asdict()
+        tree = build_tree(vectors, bias, sample)._asdict()
         return cls(vectors, bias, effort=effort, convexity=_least_convexity(sample), **tree)
 
-    def ladders(self) -> list[list[Effort]]:
-        # Depth grows at the top of each ladder, so that any recall is reached in the end.
+    def effort_series(self) -> list[list[Effort]]:
+        # Depth grows at the end of each series, so that any recall is reached in the end.
         return [
             [
                 {"groups": m * factor, "cells": m, "depth": depth * max(m / 4, 1) ** 2}
@@ -62,14 +63,14 @@ class ClusteredIndex(ApproximateIndex):
     def probe(self, queries: Queries, k: int, where: Filter) -> tuple[Top, float]:
         (linear, matrices), effort = kernel_queries(queries), self.effort
         rows, scores = Top.unfilled(len(linear), k)
-        knobs = effort["groups"], effort["cells"], effort["depth"], where.share, self.convexity
-        work, declined = walk.search(
-            self._arrays, knobs, linear, matrices, where.sieve, rows, scores
+        settings = effort["groups"], effort["cells"], effort["depth"], where.share, self.convexity
+        work, left_over = walk.search(
+            self._arrays, settings, linear, matrices, where.sieve, rows, scores
         )
-        if declined:
-            odd = np.flatnonzero(rows[:, 0] == walk.DECLINED)
-            rows[odd], scores[odd] = self.exact.search(queries.take(odd), k, where.take(odd))
-        return Top(rows, scores), work + declined * len(self.bias)
+        if left_over:
+            rest = np.flatnonzero(rows[:, 0] == walk.NEEDS_EXACT)
+            rows[rest], scores[rest] = self.exact.search(queries.take(rest), k, where.take(rest))
+        return Top(rows, scores), work + left_over * len(self.bias)
 
     @cached_property
     def _arrays(self) -> tuple[np.ndarray, ...]:
@@ -77,7 +78,10 @@ class ClusteredIndex(ApproximateIndex):
 
 
 def _least_convexity(sample: Queries) -> float:
-    """With no negative eigenvalue it is 1 or more, and with no positive one -1 or less."""
+    """Returns a bound just under the sample's lowest trace / norm.
+
+    That ratio is 1 or more with no negative eigenvalue, and -1 or less with no positive one.
+    """
     if sample.matrices is None:
         return NO_MATRIX
     matrices = sample.symmetric.astype(float)

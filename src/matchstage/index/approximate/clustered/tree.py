@@ -1,8 +1,8 @@
-"""The tree and how it is built: groups, cells within them, and items within those.
+"""Builds the tree of the clustered index: groups, cells within them, and items within those.
 
-Entries are numbered level by level, so a node's children are a run of numbers. A node keeps each
-child (for a cell, its mean) as bytes: how far it lies from the node's own mean in each of the n
-coordinates and the bias, and then the square of that distance. That makes n + 2 rows.
+Entries are numbered level by level, so a node's children have consecutive numbers. A node stores
+each child (for a cell, its mean) as n + 2 bytes: its offset from the node's mean in the n
+coordinates and the bias, and then its squared distance from that mean.
 """
 
 from typing import NamedTuple
@@ -23,12 +23,14 @@ GROUPS_PER_ROOT_ITEM = 0.18
 ITEMS_A_CELL = 100
 MOST_CELLS_A_GROUP = 1_024
 CELL_ROUNDS = 6
-BYTES_A_WAVE = 2**31
+BYTES_A_PASS = 2**31
 PADDING = 64
-"""Arrays that are read a register at a time end in this much, which suits any CPU."""
+"""Spare elements after an array that is read with SIMD. This many is enough for any CPU."""
 
 
 class Tree(NamedTuple):
+    """Holds the tree as arrays. Its nodes are the groups and then the cells."""
+
     starts: Ints
     """Node v's children are the entries from starts[v] up to starts[v + 1]: (nodes + 1,)."""
     codes: Ints
@@ -36,12 +38,13 @@ class Tree(NamedTuple):
     scales: Floats
     """A child is scales[v, 0] + scales[v, 1]·code: (nodes, 2, n + 2)."""
     spreads: Floats
-    """The deviation of a node's items in an average coordinate, and in the bias: (2, nodes)."""
+    """Standard deviations of a node's items, in an average coordinate and the bias: (2, nodes)."""
     rows: Ints
     """Entry nodes + i is the item rows[i]."""
 
 
-def grow(vectors: Floats, bias: Floats, sample: Queries) -> Tree:
+def build_tree(vectors: Floats, bias: Floats, sample: Queries) -> Tree:
+    """Clusters the items. The sample shows how much the bias matters beside the vectors."""
     items, width = len(bias), vectors.shape[1] + 2
     needed = items * (width * (1 + 8 / ITEMS_A_CELL) + 12)
     require_memory(needed, "The clustered index", "Use fewer items or a larger machine.")
@@ -58,22 +61,22 @@ def grow(vectors: Floats, bias: Floats, sample: Queries) -> Tree:
         np.empty(items, np.int32),
     )
 
-    def fill(wave: Ints) -> None:
-        rows = np.flatnonzero((labels >= wave[0]) & (labels <= wave[-1]))
+    def fill(batch: Ints) -> None:
+        rows = np.flatnonzero((labels >= batch[0]) & (labels <= batch[-1]))
         source = read_only(vectors if len(rows) == items else large.take(vectors, rows))
         biases, order = read_only(bias[rows]), np.argsort(labels[rows], kind="stable")
 
         def fill_group(group: int) -> None:
-            members = order[firsts[group] - firsts[wave[0]] :][: sizes[group]]
+            members = order[firsts[group] - firsts[batch[0]] :][: sizes[group]]
             found = points(source, biases, members)
             _fill_group(tree, group, found, rows[members], metric, cells, firsts[group])
 
-        in_parallel(fill_group, wave[sizes[wave] > 0].tolist())
+        in_parallel(fill_group, batch[sizes[batch] > 0].tolist())
 
-    # Each wave of groups costs one pass over the vectors, where reading by group would seek.
-    waves = firsts[:-1] * 4 * width // min(BYTES_A_WAVE, available_memory() // 4)
-    for wave in np.split(np.arange(groups), np.flatnonzero(np.diff(waves)) + 1):
-        fill(wave)
+    # Each batch of groups reads the vectors once, in order. Reading group by group would seek.
+    passes = firsts[:-1] * 4 * width // min(BYTES_A_PASS, available_memory() // 4)
+    for batch in np.split(np.arange(groups), np.flatnonzero(np.diff(passes)) + 1):
+        fill(batch)
     return Tree(*map(read_only, tree))
 
 
@@ -81,7 +84,10 @@ def grow(vectors: Floats, bias: Floats, sample: Queries) -> Tree:
 def _fill_group(
     tree: Tree, group: int, found: Floats, rows: Ints, metric: Floats, cells: Ints, first: int
 ) -> None:
-    """`cells` holds each group's first cell, and `first` is this one's place in `tree.rows`."""
+    """Clusters a group's items into cells, and encodes both.
+
+    `cells` holds each group's first cell, and `first` is this group's start in `tree.rows`.
+    """
     centres, labels = cluster(found, metric, cells[group + 1] - cells[group], CELL_ROUNDS)
     ends = np.zeros(len(centres) + 1, np.int64)
     for label in labels:
@@ -97,16 +103,16 @@ def _fill_group(
         cell, members = cells[group] + at, ordered[start : ends[at]]
         tree.starts[cell] = len(tree.scales) + first + start
         if len(members):
-            _describe(tree, cell, members)
+            _set_mean_and_spreads(tree, cell, members)
             _encode(tree, cell, members)
         start = ends[at]
-    _describe(tree, group, ordered)
+    _set_mean_and_spreads(tree, group, ordered)
     _encode(tree, group, centres)
 
 
 @register_jitable
-def _describe(tree: Tree, node: int, members: Floats) -> None:
-    """Sets the node's mean and spreads."""
+def _set_mean_and_spreads(tree: Tree, node: int, members: Floats) -> None:
+    """Stores the mean and the standard deviations of the node's items."""
     count, n = len(members), members.shape[1] - 1
     sums, squares = np.zeros(n + 1), np.zeros(n + 1)
     for at in range(count):
@@ -124,6 +130,7 @@ def _describe(tree: Tree, node: int, members: Floats) -> None:
 
 @register_jitable
 def _encode(tree: Tree, node: int, children: Floats) -> None:
+    """Quantises the children's offsets from the node's mean to bytes."""
     (count, width), mean, step = children.shape, tree.scales[node, 0], tree.scales[node, 1]
     table = np.zeros((width + 1, count), np.float32)
     for j in range(width):

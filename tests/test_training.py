@@ -10,7 +10,7 @@ import torch
 from threadpoolctl import threadpool_info
 
 import matchstage as ms
-from matchstage.models.training import loop, settings
+from matchstage.models.training import loop, neural
 from tests.logs import log_of, pairs_of
 
 
@@ -151,7 +151,7 @@ def test_a_setting_that_has_no_effect_is_pointed_out(split, caplog):
 
 
 def test_missing_torch_names_the_extra(log, monkeypatch):
-    monkeypatch.setattr(settings, "find_spec", lambda name: None)
+    monkeypatch.setattr(neural, "find_spec", lambda name: None)
     with pytest.raises(ms.InputError, match=r"pip install '\.\[train\]'"):
         ms.RecVAE().fit(log)
 

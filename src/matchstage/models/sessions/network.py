@@ -39,8 +39,8 @@ class Triangles(nn.Module):
 
     def outer_sum(self, factors: Tensor) -> Tensor:
         """Σ vvᵀ: (batch, steps, rank, n) -> (batch, steps, entries)."""
-        whole = (factors.transpose(2, 3) @ factors).flatten(2).flatten(0, 1)
-        return whole.index_select(1, self.places).view(factors.shape[0], factors.shape[1], -1)
+        whole = (factors.transpose(2, 3) @ factors).reshape(-1, len(self.left) ** 2)
+        return whole.index_select(1, self.places).reshape(factors.size(0), factors.size(1), -1)
 
 
 class Memory(nn.Module):
@@ -59,11 +59,11 @@ class Memory(nn.Module):
     def forward(self, states: Tensor, asked: slice) -> Tensor:
         """(batch, length, hidden) -> (batch, asked steps, length)."""
         steps, last = (
-            torch.arange(states.shape[1], device=states.device),
+            torch.arange(states.size(1), device=states.device),
             self.by_lag.out_features - 1,
         )
         lags = steps[asked, None] - steps
-        buckets = lags.clamp(0, last).expand(states.shape[0], -1, -1)
+        buckets = lags.clamp(0, last).expand(states.size(0), -1, -1)
         logits = self.by_lag(states[:, asked]).float().gather(2, buckets)
         logits = logits + self.by_item(states).transpose(1, 2)
         distance = (lags - last + 1).clamp(min=1).float()
@@ -126,10 +126,13 @@ class Network(nn.Module):
         products = self.triangles.outer(vectors, doubled=True)
         return torch.cat([vectors.to(products.dtype), products], 1)
 
-    def forward(self, items: Tensor, every_step: bool = False) -> Tensor:
-        """(batch, length, input) -> (batch, query), or with `every_step` (batch, length, query)."""
+    def forward(self, items: Tensor) -> Tensor:
+        """Returns the last step's query: (batch, length, input) -> (batch, query)."""
+        return self.queries(items, slice(-1, None))[:, 0]
+
+    def queries(self, items: Tensor, asked: slice = slice(None)) -> Tensor:
+        """(batch, length, input) -> (batch, asked steps, query)."""
         settings, n = self.settings, self.settings.dimension
-        asked = slice(None) if every_step else slice(-1, None)
         items = self._dropout(items, settings.item_dropout)
         inputs = items * (INPUT_SPREAD * self.gru.input_size**0.5) if settings.scale else items
         states = self._dropout(self.gru(inputs)[0].float(), settings.dropout)
@@ -139,19 +142,19 @@ class Network(nn.Module):
 
         query: Tensor = output
         if self.triangles is not None:
-            linear, matrix = torch.zeros_like(output[..., :n]), output
-            if self.rank is not None:
-                factors = output[..., n:].reshape(output.shape[0], -1, self.rank, n)
-                linear, matrix = output[..., :n], self.triangles.outer_sum(FACTOR_SHARE * factors)
-            query = torch.cat([linear, matrix], 2)
+            if self.rank is None:
+                query = functional.pad(output, (n, 0))
+            else:
+                factors = output[:, :, n:].reshape(output.size(0), -1, self.rank, n)
+                linear, matrix = output[:, :, :n], self.triangles.outer_sum(FACTOR_SHARE * factors)
+                query = torch.cat([linear, matrix], 2)
         if self.memory is not None:
             if self.triangles is not None:
                 # Item t then adds w·(c² + c/2) at cosine c. One weight for both terms keeps the
                 # session's tastes in A, where the linear term alone could have carried them.
                 items = torch.cat([items / 2, self.triangles.outer(items)], 2)
             query = query + self.memory(states, asked) @ items
-        query = query * settings.scale if settings.scale else query
-        return query if every_step else query[:, 0]
+        return query * settings.scale if settings.scale else query
 
     def _dropout(self, values: Tensor, share: float) -> Tensor:
         """Torch's draws are slow on a CPU, so each one here serves four values."""

@@ -126,7 +126,7 @@ class SessionTrainer:
         vectors = network.item_vectors(leaves["items"])
         inputs = leaves.get("inputs", vectors).index_select(0, tensor(places.ravel()))
         with self.hardware.autocast():
-            queries = network(inputs.view(*places.shape, -1), every_step=True).flatten(0, 1)
+            queries = network.queries(inputs.view(*places.shape, -1)).flatten(0, 1)
             flat = network.flat(vectors)
         if not real.all():
             queries = queries.index_select(0, tensor(np.flatnonzero(real[:, 1:])))

@@ -11,7 +11,7 @@ from matchstage.index.kernels.gradients import TILE_WIDTH, aligned_zeros, four_p
 from matchstage.index.kernels.simd import (
     WIDTH,
     fma,
-    load_broadcast,
+    load_splat,
     prefetch,
     splat,
     store,
@@ -139,7 +139,7 @@ def _label(
             starts = row * width, (row + 1) * width, (row + 2) * width, (row + 3) * width
             sums = four_products(weights, starts, tile, 0)
             for r in range(4):
-                offset, label = load_broadcast(offsets, row + r), splat(np.float32(row + r))
+                offset, label = load_splat(offsets, row + r), splat(np.float32(row + r))
                 left, right = fma(sums[r][0], 1.0, offset), fma(sums[r][1], 1.0, offset)
                 label0 = where_above(left, best0, label, label0)
                 label1 = where_above(right, best1, label, label1)

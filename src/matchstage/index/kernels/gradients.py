@@ -11,8 +11,8 @@ from matchstage.index.kernels.simd import (
     WIDTH,
     fma,
     load,
-    load_broadcast,
     load_first,
+    load_splat,
     splat,
     store,
     total,
@@ -23,7 +23,7 @@ TILE_WIDTH = 2 * WIDTH
 NO_MATRICES = np.empty((0, 0, 0), np.float32)
 
 
-class QueryScorer(NamedTuple):
+class Scorer(NamedTuple):
     """Holds one query. Its rows are padded with zeros to a multiple of TILE_WIDTH."""
 
     n: int
@@ -48,13 +48,13 @@ def aligned_zeros(rows: int, columns: int) -> Floats:
 
 
 @register_jitable
-def new_scorer(n: int, matrices: Floats) -> QueryScorer:
+def new_scorer(n: int, matrices: Floats) -> Scorer:
     space = aligned_zeros(5 + matrices.shape[1], (n + TILE_WIDTH - 1) // TILE_WIDTH * TILE_WIDTH)
-    return QueryScorer(n, space[0], space[5:], space[1:5])
+    return Scorer(n, space[0], space[5:], space[1:5])
 
 
 @inlined
-def set_query(scorer: QueryScorer, linear: Floats, matrices: Floats, query: int) -> None:
+def set_query(scorer: Scorer, linear: Floats, matrices: Floats, query: int) -> None:
     for i in range(scorer.n):
         scorer.linear[i] = linear[query, i]
     for i in range(len(scorer.matrix)):
@@ -73,15 +73,15 @@ def four_products(source: Floats, starts: Any, table: Floats, at: int) -> Any:
     for j in range(len(table)):
         column = j * table.shape[1] + at
         left, right = load(table, column), load(table, column + WIDTH)
-        a, b = load_broadcast(source, starts[0] + j), load_broadcast(source, starts[1] + j)
-        c, d = load_broadcast(source, starts[2] + j), load_broadcast(source, starts[3] + j)
+        a, b = load_splat(source, starts[0] + j), load_splat(source, starts[1] + j)
+        c, d = load_splat(source, starts[2] + j), load_splat(source, starts[3] + j)
         a0, a1, b0, b1 = fma(a, left, a0), fma(a, right, a1), fma(b, left, b0), fma(b, right, b1)
         c0, c1, d0, d1 = fma(c, left, c0), fma(c, right, c1), fma(d, left, d0), fma(d, right, d1)
     return (a0, a1), (b0, b1), (c0, c1), (d0, d1)
 
 
 @inlined
-def scores_and_gradients(scorer: QueryScorer, source: Floats, numbers: Any, stride: int) -> Any:
+def score_four(scorer: Scorer, source: Floats, numbers: Any, stride: int) -> Any:
     """Returns the scores and squared gradient norms of the four points at numbers[i]·stride."""
     starts = numbers[0] * stride, numbers[1] * stride, numbers[2] * stride, numbers[3] * stride
     a = b = c = d = splat(0.0), splat(0.0)
@@ -97,7 +97,7 @@ def scores_and_gradients(scorer: QueryScorer, source: Floats, numbers: Any, stri
 
 @inlined
 def _add_tile(
-    scorer: QueryScorer, source: Floats, start: int, product: Any, point: int, at: int, sums: Any
+    scorer: Scorer, source: Floats, start: int, product: Any, point: int, at: int, sums: Any
 ) -> Any:
     value, squares = sums
     for half in range(2):

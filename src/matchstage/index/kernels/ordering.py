@@ -7,7 +7,7 @@ from numba.extending import register_jitable
 
 from matchstage.arrays import Floats, Ints
 from matchstage.index.base import NO_ITEM
-from matchstage.index.kernels.simd import WIDTH, count_above, load, splat, sum_counts
+from matchstage.index.kernels.simd import WIDTH, add_above, load, splat, sum_counts
 
 RANKED_BY_COUNTING = 2_048
 """Up to this many items, comparing all pairs with SIMD is faster than a sort, which branches."""
@@ -64,11 +64,8 @@ def _count_better(found: Ints, exact: Floats, ranks: Ints) -> None:
         a = b = c = d = splat(0.0)
         for at in range(0, count, WIDTH):
             others = load(padded, at)
-            a, b = count_above(a, others, padded[first]), count_above(b, others, padded[first + 1])
-            c, d = (
-                count_above(c, others, padded[first + 2]),
-                count_above(d, others, padded[first + 3]),
-            )
+            a, b = add_above(a, others, padded[first]), add_above(b, others, padded[first + 1])
+            c, d = add_above(c, others, padded[first + 2]), add_above(d, others, padded[first + 3])
         for at, better in enumerate((sum_counts(a), sum_counts(b), sum_counts(c), sum_counts(d))):
             if first + at < count:
                 ranks[first + at], pairs = better, pairs + better

@@ -6,13 +6,7 @@ from numba.extending import register_jitable
 from matchstage.arrays import Floats, Ints
 from matchstage.index.base import NO_ITEM
 from matchstage.index.filters import Sieve, barred_slots, passes
-from matchstage.index.kernels.gradients import (
-    QueryScorer,
-    new_scorer,
-    next_four,
-    scores_and_gradients,
-    set_query,
-)
+from matchstage.index.kernels.gradients import Scorer, new_scorer, next_four, score_four, set_query
 from matchstage.index.kernels.hashing import new_slots, slot
 from matchstage.index.kernels.ordering import write_best
 from matchstage.index.kernels.simd import prefetch
@@ -54,7 +48,7 @@ def rescore(
 
 @register_jitable
 def write_list(
-    scorer: QueryScorer, vectors: Floats, bias: Floats, found: Ints, rows: Ints, scores: Floats
+    scorer: Scorer, vectors: Floats, bias: Floats, found: Ints, rows: Ints, scores: Floats
 ) -> None:
     """Scores the distinct items `found`, and writes the best to `rows` and `scores`."""
     exact = np.empty(len(found), np.float32)
@@ -63,7 +57,7 @@ def write_list(
 
 
 @inlined
-def _score(scorer: QueryScorer, vectors: Floats, bias: Floats, found: Ints, exact: Floats) -> None:
+def _score(scorer: Scorer, vectors: Floats, bias: Floats, found: Ints, exact: Floats) -> None:
     n, count = scorer.n, len(found)
     for at in range(0, count, 4):
         for row in found[at + PREFETCH_DISTANCE * (at > 0) : at + PREFETCH_DISTANCE + 4]:
@@ -71,7 +65,7 @@ def _score(scorer: QueryScorer, vectors: Floats, bias: Floats, found: Ints, exac
                 prefetch(vectors, row * n + min(j, n - 1))
             prefetch(bias, row)
         four = next_four(found, at, count)
-        values, _ = scores_and_gradients(scorer, vectors, four, n)
+        values, _ = score_four(scorer, vectors, four, n)
         for one in range(4):
             place = np.uint64(min(at + one, count - 1))
             exact[place] = values[one] + bias[four[one]]

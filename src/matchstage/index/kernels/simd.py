@@ -133,7 +133,7 @@ def load_bytes(builder: Any, array: Any, at: Any) -> Any:
 
 
 @_operation(_REGISTER)
-def load_broadcast(builder: Any, array: Any, at: Any) -> Any:
+def load_splat(builder: Any, array: Any, at: Any) -> Any:
     """Loads one element into every lane."""
     return _broadcast(builder, builder.load(builder.gep(array, [at])))
 
@@ -200,7 +200,7 @@ def where_above(builder: Any, x: Any, y: Any, then: Any, otherwise: Any) -> Any:
 
 
 @_operation(_REGISTER)
-def count_above(builder: Any, counts: Any, x: Any, y: Any) -> Any:
+def add_above(builder: Any, counts: Any, x: Any, y: Any) -> Any:
     """Adds one to the int32 count of each lane where x > y."""
     minus_ones = builder.sext(builder.fcmp_ordered(">", x, y), _INTS)
     return builder.bitcast(builder.sub(builder.bitcast(counts, _INTS), minus_ones), _FLOATS)

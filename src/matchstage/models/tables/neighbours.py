@@ -57,11 +57,8 @@ class Counting:
 
     def scales(self, counts: Floats, trend_factors: Floats) -> tuple[Floats, Floats]:
         """Returns the factors of the formula for each trigger and for each target."""
-        trigger_scales, target_scales = (
-            counts ** (self.power - 1),
-            trend_factors * counts**-self.power,
-        )
-        return trigger_scales.astype(np.float32), target_scales.astype(np.float32)
+        triggers, targets = counts ** (self.power - 1), trend_factors * counts**-self.power
+        return triggers.astype(np.float32), targets.astype(np.float32)
 
     def most_entries(self, top: int) -> Floats:
         """Returns an upper bound on the length of each trigger's row."""
@@ -78,9 +75,8 @@ class Counting:
         else:
             pieces = np.flatnonzero(events.positions % LONGEST_SET == 0)
             offsets = np.append(pieces, len(weights))
-            searched = TableIndex(
-                items, offsets, events.items, weights * target_scales[events.items]
-            )
+            values = weights * target_scales[events.items]
+            searched = TableIndex(items, offsets, events.items, values)
             owners = np.repeat(np.arange(len(pieces), dtype=np.int32), np.diff(offsets))
 
         def queries_of(triggers: Ints) -> Triggers:

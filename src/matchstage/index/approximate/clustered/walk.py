@@ -23,13 +23,7 @@ from matchstage.index.kernels.candidate_buffer import (
     split,
     trim,
 )
-from matchstage.index.kernels.gradients import (
-    QueryScorer,
-    new_scorer,
-    next_four,
-    scores_and_gradients,
-    set_query,
-)
+from matchstage.index.kernels.gradients import Scorer, new_scorer, next_four, score_four, set_query
 from matchstage.index.kernels.rescoring import write_list
 from matchstage.index.kernels.simd import (
     WIDTH,
@@ -38,8 +32,8 @@ from matchstage.index.kernels.simd import (
     first_mask,
     fma,
     load,
-    load_broadcast,
     load_bytes,
+    load_splat,
     prefetch,
     splat,
     total,
@@ -116,7 +110,7 @@ def search(
 
 @inlined
 def _search_one(
-    tree: Tree, scorer: QueryScorer, shape: Any, margins: tuple[float, float], wanted: int,
+    tree: Tree, scorer: Scorer, shape: Any, margins: tuple[float, float], wanted: int,
     filters: Sieve, slots: Ints, space: Workspace,
 ) -> tuple[int, int, tuple[int, int]]:  # fmt: skip
     """Leaves one query's best items in `space.found`.
@@ -138,19 +132,17 @@ def _search_one(
             if at % 4 == 0:
                 _prefetch(tree, opening.entries, at, count)
                 four = next_four(opening.entries, at, count)
-                values, squares = scores_and_gradients(
-                    scorer, tree.scales, four, 2 * len(space.weights)
-                )
+                values, squares = score_four(scorer, tree.scales, four, 2 * len(space.weights))
             if opening.scores[at] <= threshold:
                 continue
             node = opening.entries[at]
-            value = values[at % 4] + _set_code_weights(
+            value = values[at % 4] + _set_weights(
                 tree, node, scorer, at % 4, curvature, space.weights
             )
             if node < groups:
-                gradient_norm = _gradient_norm(tree, node, squares[at % 4], norm)
+                slope = _slope(tree, node, squares[at % 4], norm)
                 waiting = _add_cells(
-                    tree, node, value, gradient_norm, margins[1], threshold, space, waiting
+                    tree, node, value, slope, margins[1], threshold, space, waiting
                 )
             else:
                 held, threshold, tested = _add_items(
@@ -164,7 +156,7 @@ def _search_one(
 
 
 @inlined
-def _curvature_and_norm(scorer: QueryScorer) -> tuple[Any, Any]:
+def _curvature_and_norm(scorer: Scorer) -> tuple[Any, Any]:
     """Returns A's mean eigenvalue and its Frobenius norm."""
     trace, squares = np.float32(0), splat(0.0)
     for i in range(len(scorer.matrix)):
@@ -175,24 +167,24 @@ def _curvature_and_norm(scorer: QueryScorer) -> tuple[Any, Any]:
 
 
 @inlined
-def _gradient_norm(tree: Tree, node: int, squared: Any, norm: Any) -> Any:
+def _slope(tree: Tree, node: int, squared: Any, norm: Any) -> Any:
     """Estimates the gradient's norm at a typical item of the node, from that at its mean."""
     drift = np.float32(2) * norm * tree.spreads[0, node]
     return np.sqrt(squared + drift * drift)
 
 
 @inlined
-def _rank_groups(tree: Tree, scorer: QueryScorer, norm: Any, margin: float, waiting: Pool) -> None:
+def _rank_groups(tree: Tree, scorer: Scorer, norm: Any, margin: float, waiting: Pool) -> None:
     """Puts every group in `waiting`, with its priority."""
     groups = tree.starts[0]
     for group in range(groups):
         waiting.entries[group] = group
     for first in range(0, groups, 4):
         four = next_four(waiting.entries, first, groups)
-        values, squares = scores_and_gradients(scorer, tree.scales, four, 2 * (scorer.n + 2))
+        values, squares = score_four(scorer, tree.scales, four, 2 * (scorer.n + 2))
         for at in range(4):
             group = four[at]
-            deviation = _gradient_norm(tree, group, squares[at], norm) * tree.spreads[0, group]
+            deviation = _slope(tree, group, squares[at], norm) * tree.spreads[0, group]
             priority = np.float32(margin) * (deviation + tree.spreads[1, group])
             waiting.scores[group] = values[at] + tree.scales[group, 0, scorer.n] + priority
 
@@ -211,8 +203,8 @@ def _prefetch(tree: Tree, nodes: Ints, at: int, count: int) -> None:
 
 
 @inlined
-def _set_code_weights(
-    tree: Tree, node: int, scorer: QueryScorer, point: int, curvature: Any, weights: Floats
+def _set_weights(
+    tree: Tree, node: int, scorer: Scorer, point: int, curvature: Any, weights: Floats
 ) -> Any:
     """Sets the weights that turn the node's codes into scores, and returns its mean bias."""
     n, step, gradient = scorer.n, tree.scales[node, 1], scorer.gradients[point]
@@ -229,7 +221,7 @@ def _scan(tree: Tree, node: int, child: int, value: Any, weights: Floats) -> Any
     count, at = tree.starts[node + 1] - first, first * (len(weights) - 1) + child
     a = b = c = d = splat(value)
     for j in range(len(weights)):
-        weight, row = load_broadcast(weights, j), at + j * count
+        weight, row = load_splat(weights, j), at + j * count
         a = fma(load_bytes(tree.codes, row), weight, a)
         b = fma(load_bytes(tree.codes, row + WIDTH), weight, b)
         c = fma(load_bytes(tree.codes, row + 2 * WIDTH), weight, c)
@@ -239,7 +231,7 @@ def _scan(tree: Tree, node: int, child: int, value: Any, weights: Floats) -> Any
 
 @inlined
 def _add_cells(
-    tree: Tree, group: int, value: Any, gradient_norm: Any, margin: float, threshold: Any,
+    tree: Tree, group: int, value: Any, slope: Any, margin: float, threshold: Any,
     space: Workspace, waiting: int,
 ) -> int:  # fmt: skip
     """Adds the group's cells that may beat the threshold to `space.waiting`."""
@@ -248,9 +240,7 @@ def _add_cells(
         scores = _scan(tree, group, first, value, space.weights)
         for part in range(4):
             cell = first + part * WIDTH
-            deviation = fma(
-                load(spreads, cell), gradient_norm, load(spreads, spreads.shape[1] + cell)
-            )
+            deviation = fma(load(spreads, cell), slope, load(spreads, spreads.shape[1] + cell))
             priority = fma(deviation, margin, scores[part])
             good = above(priority, threshold) & first_mask(end - cell)
             waiting = add(space.waiting, waiting, priority, count_from(cell), good)

@@ -1,4 +1,4 @@
-"""Checks on a real Ray cluster. test_cluster.py runs them where Ray cannot reach outside."""
+"""Tests on a real Ray cluster. test_cluster.py runs them where Ray cannot reach outside."""
 
 import re
 import subprocess
@@ -16,7 +16,7 @@ from benchmarks.nodes import cluster, is_isolated
 from tests.test_shards import dense, in_files, lists_in
 
 assert is_isolated()
-# Ray leaves files and processes for the collector.
+# Ray leaves files and processes for the garbage collector.
 pytestmark = pytest.mark.filterwarnings("ignore")
 
 
@@ -40,12 +40,12 @@ def wait_for(condition, process):
 
 
 def unroutable_packets():
-    """Anything sent beyond loopback here fails for want of a route, and is counted."""
+    """Returns how many packets had no route, as any packet beyond loopback has here."""
     with open("/proc/net/snmp") as file:  # noqa: PTH123
         return dict(zip(*(next(file).split() for _ in range(2)), strict=True))["OutNoRoutes"]
 
 
-def test_a_local_cluster_trains_on_loopback_and_calls_nobody(shop, tmp_path):
+def test_a_local_cluster_trains_on_loopback_and_sends_nothing_outside(shop, tmp_path):
     log, before, listening = in_files(shop.orders, tmp_path / "log"), unroutable_packets(), set()
     options = "--model", "recvae", "--cluster", "local", "--threads", 2
     process = start("fit", log, "-o", tmp_path / "m", *options)
@@ -55,10 +55,10 @@ def test_a_local_cluster_trains_on_loopback_and_calls_nobody(shop, tmp_path):
     assert "Training on 2 workers" in finish(process)[1]
     assert {address.removeprefix("::ffff:") for address in listening} == {"127.0.0.1"}
     assert unroutable_packets() == before
-    figures = [model.record.validation for model in (ms.load(tmp_path / "m"), ms.RecVAE().fit(log))]
-    assert figures[0]["popular ndcg@100"] == pytest.approx(figures[1]["popular ndcg@100"])
-    # On 80 users, one machine's own figure moves by a tenth from seed to seed.
-    assert figures[0]["ndcg@100"] == pytest.approx(figures[1]["ndcg@100"], rel=0.15)
+    metrics = [model.record.validation for model in (ms.load(tmp_path / "m"), ms.RecVAE().fit(log))]
+    assert metrics[0]["popular ndcg@100"] == pytest.approx(metrics[1]["popular ndcg@100"])
+    # On 80 users, one machine's own NDCG moves by a tenth from seed to seed.
+    assert metrics[0]["ndcg@100"] == pytest.approx(metrics[1]["ndcg@100"], rel=0.15)
 
 
 @pytest.fixture(scope="module")
@@ -79,7 +79,7 @@ def test_the_manuals_commands_give_one_machines_results(nodes, shop, tmp_path, m
     assert ms.load("tuned.model").record.settings == ms.tune(log, "ease", trials=3).record.settings
 
 
-def test_lists_and_counts_outlast_a_node(nodes, shop, tmp_path):
+def test_fit_and_recommend_survive_the_loss_of_a_node(nodes, shop, tmp_path):
     log, model = in_files(shop.orders, tmp_path / "log"), tmp_path / "m"
     process = start(
         "fit", log, "-o", model, "--model=cooccurrence", "--set=top=999", "--cluster", nodes.address
@@ -114,6 +114,6 @@ def test_training_goes_on_from_its_checkpoint_without_a_lost_node(nodes, shop, t
     _, notes = finish(process)
     assert "Training on 2 workers" in notes
     assert "goes on from cycle" in notes
-    figures = ms.load(model).record.validation
-    assert figures["ndcg@100"] > figures["popular ndcg@100"]
+    metrics = ms.load(model).record.validation
+    assert metrics["ndcg@100"] > metrics["popular ndcg@100"]
     assert {path.name for path in tmp_path.iterdir()} == {"log", "m"}

@@ -1,4 +1,4 @@
-"""Commands that are killed or find the disk full, and files with damaged bytes."""
+"""Tests of commands that are killed or find the disk full, and of files with damaged bytes."""
 
 import random
 import resource
@@ -12,6 +12,7 @@ import pytest
 import matchstage as ms
 from tests.test_model_file import RELEASED
 
+pytestmark = pytest.mark.slow
 COMMANDS = {
     "fit": "fit log.csv --model ease -o m",
     "update": "update m log.csv -o m",
@@ -52,7 +53,7 @@ def test_the_earlier_file_or_the_whole_new_one_is_left(command, shop, tmp_path, 
 
 
 def test_damage_is_refused_or_harmless_within_caps_on_memory_and_time(tmp_path):
-    """The zip's own headers have no checksum, so it is their bytes that are flipped."""
+    """Flips bits in the zip's own headers, since those have no checksum."""
     script = f"""
 import pathlib, random, re, resource, psutil, matchstage as ms
 rng, path = random.Random(0), pathlib.Path({str(tmp_path / "m")!r})

@@ -9,6 +9,8 @@ import pytest
 
 from benchmarks.nodes import ISOLATED
 
+pytestmark = pytest.mark.slow
+
 
 def test_on_a_cluster():
     if not shutil.which("unshare") or subprocess.run([*ISOLATED, "true"], check=False).returncode:

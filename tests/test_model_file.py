@@ -1,6 +1,7 @@
-"""The file's format, and that files of earlier releases still open."""
+"""Tests of the model file's format, and that files of earlier releases still open."""
 
 import json
+import shutil
 import zipfile
 from pathlib import Path
 
@@ -9,7 +10,7 @@ import pytest
 
 import matchstage as ms
 from matchstage.models.registry import MODELS
-from matchstage.storage import archive
+from matchstage.storage import archive, large
 
 RELEASED = Path(__file__).parent / "released"
 
@@ -21,13 +22,15 @@ def path(tmp_path):
     return tmp_path / "m"
 
 
-def test_arrays_come_back_aligned_and_mapped(path):
-    tree = archive.read(path)
+@pytest.mark.parametrize("shared", [False, True])
+def test_arrays_come_back_aligned_and_read_only(path, shared):
+    tree = archive.read(path, shared=shared)
     assert (tree["graph"], tree["none"].shape) == (b"onnx", (4, 0))
     for name, array in tree["arrays"].items():
         np.testing.assert_array_equal(array, np.arange(len(name) * 3).reshape(-1, 3).T)
         assert array.ctypes.data % 64 == 0
         assert not array.flags.owndata
+        assert not array.flags.writeable
 
 
 def test_it_is_a_private_ordinary_zip(path):
@@ -52,12 +55,43 @@ def test_a_later_format_asks_for_an_upgrade(tmp_path):
         ms.load(tmp_path / "m")
 
 
-def test_an_open_model_outlives_its_file(log, split, tmp_path):
+@pytest.mark.parametrize("overwrite", [Path.replace, shutil.copyfile])
+def test_an_open_model_keeps_its_lists_when_its_file_changes(log, split, tmp_path, overwrite):
     ms.Popular().fit(log).save(tmp_path / "m")
     opened = ms.load(tmp_path / "m")
     before = opened.recommend()
-    ms.Popular().fit(split.train).save(tmp_path / "m")
+    ms.Popular().fit(split.train).save(tmp_path / "other")
+    overwrite(tmp_path / "other", tmp_path / "m")
     assert opened.recommend() == before != ms.load(tmp_path / "m").recommend()
+
+
+def test_a_large_file_is_mapped_and_notices_being_overwritten(path, tmp_path, monkeypatch):
+    monkeypatch.setattr(archive, "VERIFIED_BYTES", 100)
+    renamed_over = archive.read(path)
+    archive.write(path, renamed_over)
+    large.check_unchanged(renamed_over["arrays"]["a"])
+    overwritten = archive.read(path)
+    path.write_bytes(b"")
+    with pytest.raises(ms.InputError, match="overwritten while it was open"):
+        archive.write(tmp_path / "copy", overwritten)
+
+
+@pytest.mark.skipif(not Path("/proc/self/maps").exists(), reason="It reads Linux's list of maps.")
+@pytest.mark.parametrize("limit", [100, 2**30], ids=["large", "small"])
+def test_a_model_replaces_itself_where_a_mapped_file_cannot_be_renamed_over(
+    cli, write, tmp_path, monkeypatch, limit
+):
+    def replace_as_windows_does(draft, target):
+        if str(target) in Path("/proc/self/maps").read_text().split():
+            raise PermissionError(13, "Access is denied")
+        return draft.rename(target)
+
+    ms.Popular().fit(write("user,item\nu,a\n")).save(model := tmp_path / "m")
+    monkeypatch.setattr(Path, "replace", replace_as_windows_does)
+    monkeypatch.setattr(archive, "VERIFIED_BYTES", limit)
+    monkeypatch.setattr(archive, "RENAME_NEEDS_UNMAPPED", True)
+    assert cli("update", model, write("user,item\nv,a\n"), "-o", model).code == 0
+    assert ms.load(model).knows("v")
 
 
 @pytest.mark.parametrize("name", MODELS)
@@ -80,6 +114,7 @@ def test_a_released_file_is_saved_again_under_the_same_keys(file, tmp_path):
     assert members(tmp_path / "m") == members(file)
 
 
+@pytest.mark.slow
 def test_opening_and_saving_again_makes_no_second_copy_of_a_shared_table(log, tmp_path):
     ms.GRU4Rec(cycles=1, dimension=8).fit(log).save(first := tmp_path / "first")
     ms.load(first).with_index().save(second := tmp_path / "second")

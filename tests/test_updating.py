@@ -1,5 +1,6 @@
-"""update, --forget and --resume."""
+"""Tests of update, --forget and --resume."""
 
+from dataclasses import replace
 from datetime import timedelta
 
 import numpy as np
@@ -39,6 +40,7 @@ def small(model):
     return model(networks=False) if model is ms.Auto else model()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("model", MODELS.values(), ids=MODELS)
 def test_every_model_takes_new_users_and_items_once(model, tmp_path):
     before = small(model).fit(OLD).with_catalog({"item": ["i3"], "name": ["three"]})
@@ -55,11 +57,12 @@ def test_every_model_takes_new_users_and_items_once(model, tmp_path):
         assert "fresh" in after.recommend(["i3", "i8", "i13"], k=40, seen="drop").items
 
 
-def test_a_table_ends_as_a_fresh_fit_would():
+def test_an_updated_table_equals_a_fresh_fit():
     updated, fresh = ms.update(ms.EASE().fit(OLD), NEW), ms.EASE().fit(pl.concat([NEW, OLD]))
     assert updated.recommend_many().equals(fresh.recommend_many())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "model",
     [
@@ -81,7 +84,8 @@ def test_training_goes_on_from_the_saved_weights(model, monkeypatch):
     assert trained.record.untrained == 0
 
 
-def test_the_index_follows():
+@pytest.mark.slow
+def test_the_index_is_built_again_as_it_was_asked_for():
     index = (
         ms.update(ms.RecVAE(cycles=1).fit(OLD, index="clustered", recall=0.99), NEW)
         .retriever.channels[0]
@@ -91,7 +95,7 @@ def test_the_index_follows():
     assert index.recall >= 0.99
 
 
-def test_untimed_events_follow_and_count_once():
+def test_untimed_events_are_appended_once():
     model = ms.Repeat().fit(log_of({"1": "aab", "2": "bb"}, ordered=True))
     later = log_of({"1": "ba", "3": "c"}, ordered=True)
     once = ms.update(model, later)
@@ -111,7 +115,7 @@ def test_forgotten_users_leave_no_trace_in_a_table(cli, write, tmp_path):
     assert ms.load(path).recommend_many().equals(ms.EASE().fit(OLD).recommend_many())
 
 
-def test_what_cannot_be_updated_says_why():
+def test_a_refused_update_says_why():
     model = ms.Popular().fit(OLD)
     with pytest.raises(ms.InputError, match="without histories"):
         ms.update(model.without_histories(), NEW)
@@ -121,10 +125,11 @@ def test_what_cannot_be_updated_says_why():
         ms.update(model, forget=model.users.tolist())
 
 
+@pytest.mark.slow
 class TestResume:
     @pytest.fixture
     def stop_at(self, monkeypatch):
-        """Interrupt the fit at the start of its nth cycle, and count the cycles run."""
+        """Interrupts the fit at the start of its nth cycle, and counts the cycles run."""
         monkeypatch.setattr(checkpoint, "WRITING_SHARE", np.inf)
         cycle, counts = Run.cycle, {"run": 0, "stop": 0}
 
@@ -146,7 +151,7 @@ class TestResume:
             "--model auto",
         ],
     )
-    def test_it_ends_with_the_same_file(self, cli, stop_at, options, tmp_path):
+    def test_a_resumed_fit_writes_the_same_file(self, cli, stop_at, options, tmp_path):
         repeat_shop(customers=260).write_csv(tmp_path / "log.csv")
         fit = "fit", tmp_path / "log.csv", *options.split(), "-o"
         assert cli(*fit, tmp_path / "whole").code == 0
@@ -170,10 +175,94 @@ def test_a_guest_does_not_change_how_a_later_file_spells_customers(write):
         ms.update(model, write("user,item,time\n7,b,1700000001000\n", "day.csv"))
 
 
-@pytest.mark.parametrize("rows", ["", ",a\n"])
+@pytest.mark.parametrize("rows", ["", ",\n"])
 def test_an_empty_day_changes_nothing_and_still_forgets(cli, write, tmp_path, rows):
     ms.Popular().fit(write("user,item\nu,a\nv,a\n")).save(model := tmp_path / "m")
     day, leavers = write(f"user,item\n{rows}", "day.csv"), write("u\n", "leavers.txt")
     outcome = cli("update", model, day, "--forget", leavers, "-o", model)
     assert (outcome.code, ms.load(model).users.tolist()) == (0, ["v"])
     assert "No event is added" in outcome.err
+
+
+def version(path):
+    return path.stat().st_ino, path.stat().st_mtime_ns
+
+
+@pytest.fixture
+def model(tmp_path):
+    ms.Popular().fit(OLD).with_catalog({"item": ["i3"], "name": ["three"]}).save(tmp_path / "m")
+    return tmp_path / "m"
+
+
+def test_a_day_with_nothing_new_writes_only_to_another_file(cli, write, model, tmp_path):
+    before, names = version(model), write("item,name\ni3,three\n", "names.csv")
+    for rows in (OLD.head(0), OLD.head(99)):
+        day = write(rows.write_csv())
+        assert cli("update", model, day, "--catalog", names, "-o", model).code == 0
+        assert version(model) == before
+    assert cli("update", model, day, "-o", tmp_path / "other").code == 0
+    assert (tmp_path / "other").read_bytes() == model.read_bytes()
+    write("item,name\ni3,drei\n", "names.csv")
+    assert cli("update", model, day, "--catalog", names, "-o", model).code == 0
+    assert ms.load(model).recommend(only=["i3"]).names == ["drei"]
+
+
+ITEM, ROW = pl.col("item"), pl.int_range(pl.len())
+BAD_DAYS = {
+    "is left": NEW.with_columns(user=pl.lit("")),
+    "does not know, such as 'sku-": NEW.with_columns(item="sku-" + ITEM),
+    "does not know": NEW.with_columns(item=pl.when(ROW < 3).then(ITEM).otherwise("x" + ITEM)),
+    "Most item ids": NEW.with_columns(item=pl.when(ROW % 4 == 0).then(ITEM).otherwise("0" + ITEM)),
+    "Most user ids": NEW.with_columns(pl.col("user").str.to_uppercase()),
+}
+
+
+@pytest.mark.parametrize("reason", BAD_DAYS)
+def test_a_day_that_does_not_match_the_model_needs_force(cli, write, model, reason):
+    before, day = version(model), write(BAD_DAYS[reason].write_csv())
+    refused = cli("update", model, day, "-o", model)
+    assert (refused.code, version(model)) == (2, before)
+    assert reason in refused.err
+    assert "--force" in refused.err
+    assert cli("update", model, day, "--force", "-o", model).code == 0
+    added = 0 if reason == "is left" else len(NEW)
+    assert len(ms.load(model).histories.items) == len(OLD) + added
+
+
+def test_new_users_and_a_few_new_items_need_no_force(model):
+    for day in (NEW.with_columns(user="new" + pl.col("user")), NEW.filter(ITEM == "fresh")):
+        assert len(ms.update(ms.load(model), day).histories.items) == len(OLD) + len(day)
+
+
+def test_mostly_new_items_need_no_force_where_that_is_usual():
+    def news(day):
+        items = ["front page", *(f"{day}.{n % 9}" for n in range(99))]
+        return pl.DataFrame({"user": range(100), "item": items, "time": START + timedelta(day)})
+
+    model = ms.Popular().fit(pl.concat(map(news, range(5))))
+    assert len(ms.update(model, news(5)).items) == len(model.items) + 9
+
+
+class TestUntimedLogsCountOnce:
+    FITTED, DAY = OLD.drop("time"), NEW.drop("time")
+
+    @pytest.mark.parametrize("ordered", [False, True])
+    @pytest.mark.parametrize("rows", [30, len(OLD)])
+    def test_in_any_row_order_and_after_other_updates(self, ordered, rows):
+        fitted = self.FITTED.head(rows)
+        model = ms.Popular().fit(ms.read(fitted, ordered=ordered))
+        assert ms.update(model, fitted.reverse()) is model
+        model = ms.update(model, self.DAY, forget=fitted["user"][:1], force=True)
+        for log in (fitted, fitted.reverse(), self.DAY.reverse()):
+            assert ms.update(model, log) is model
+
+    def test_in_a_released_file_that_does_not_remember_its_fitted_log(self):
+        model = ms.update(ms.Popular().fit(self.FITTED), self.DAY)
+        model = replace(model, record=replace(model.record, applied=[ms.read(self.DAY).digest()]))
+        assert ms.update(model, self.FITTED.reverse()) is model
+        assert ms.update(model, self.DAY) is model
+
+    def test_a_full_export_adds_only_its_new_rows_and_a_day_of_repeats_adds_all(self):
+        model = ms.Popular().fit(self.FITTED)
+        for log, added in ((pl.concat([self.DAY, self.FITTED]), len(NEW)), (self.FITTED[:99], 99)):
+            assert len(ms.update(model, log).histories.items) == len(OLD) + added

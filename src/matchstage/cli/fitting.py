@@ -1,4 +1,4 @@
-"""The commands that start from a log: inspect and fit, and the settings that fit takes."""
+"""Defines the commands inspect and fit, and settings, which lists what fit takes."""
 
 import json
 import logging
@@ -46,7 +46,7 @@ def inspect(log: LogFile, *, reading: Reading) -> None:
     from matchstage.data.reading.logs import read
     from matchstage.data.summary import describe_contents, describe_reading
 
-    events = read(log, **asdict(reading))
+    events = read(log, **asdict(replace(reading, force=True)))
     for line in (*describe_reading(events), *describe_contents(events)):
         print(printable(line))
 
@@ -67,12 +67,14 @@ def fit(
     catalog: Catalog = None,
     budget: Budget = None,
     valid_histories: Annotated[
-        Path | None, typer.Option(metavar="LOG", help="Your own validation part.")
+        Path | None, typer.Option(metavar="LOG", help="The histories of your own validation set.")
     ] = None,
-    valid_targets: Annotated[Path | None, typer.Option(metavar="LOG", help="Its answers.")] = None,
+    valid_targets: Annotated[
+        Path | None, typer.Option(metavar="LOG", help="The targets of that validation set.")
+    ] = None,
     no_histories: NoHistories = False,
     resume: Annotated[
-        bool, typer.Option("--resume", help="Go on from MODEL.checkpoint, after an interruption.")
+        bool, typer.Option("--resume", help="Continue an interrupted fit from MODEL.checkpoint.")
     ] = False,
     seed: Seed = 0,
     threads: Threads = None,
@@ -97,7 +99,7 @@ def fit(
             "checkpoint": checkpoint, "resume": resume, "index": index, "recall": recall,
             "seed": seed, "device": device,
         }  # fmt: skip
-        if cluster and _spreads(chosen, budget):
+        if cluster and _uses_cluster(chosen, budget):
             import matchstage as ms
 
             with connected(cluster) as workers:
@@ -105,7 +107,7 @@ def fit(
                 fitted = ms.cluster.fit(workers, chosen, log, validation=parts, **options)
         else:
             events = reading.read(log)
-            # A bad catalogue should not cost a finished fit.
+            # The catalogue is read first, so that an error in it does not waste a finished fit.
             names = read_names(catalog, events.items, events.choices) if catalog else None
             if parts:
                 options["validation"] = [Reading().read(part, events.choices) for part in parts]
@@ -114,31 +116,33 @@ def fit(
     checkpoint.unlink(missing_ok=True)
 
 
-def _spreads(model: Model, budget: str | None) -> bool:
-    from matchstage.cluster.fitting import spreads
+def _uses_cluster(model: Model, budget: str | None) -> bool:
+    from matchstage.cluster.fitting import can_distribute
 
-    if not spreads(model):
+    if not can_distribute(model):
         notes.warning(
             f"{model.name} is fitted on this machine. cooccurrence and the networks use a cluster."
         )
     elif budget is not None:
         raise InputError("A fit on a cluster takes no --budget. Limit it with --set cycles=N.")
-    return spreads(model)
+    return can_distribute(model)
 
 
 def save(fitted: Recommender, output: Path, no_histories: bool, started: float) -> None:
+    """Saves a model, and logs its size and the time since `started`."""
     (fitted.without_histories() if no_histories else fitted).save(output)
     megabytes, seconds = output.stat().st_size / 1e6, time.monotonic() - started
     notes.info(f"Saved {fitted.record.model} to {output} ({megabytes:,.1f} MB) in {seconds:.1f} s.")
 
 
 def model_from(name: str, changes: list[str] | None, **settings: Any) -> Model:
+    """Returns the named model, with `changes` from --set applied over `settings`."""
     from matchstage.models.registry import model_named
 
-    return model_named(name)(**settings | dict(map(_setting, changes or [])))
+    return model_named(name)(**settings | dict(map(_parse_setting, changes or [])))
 
 
-def _setting(change: str) -> tuple[str, Any]:
+def _parse_setting(change: str) -> tuple[str, Any]:
     key, equals, text = (part.strip() for part in change.partition("="))
     if not equals:
         raise InputError(
@@ -163,14 +167,14 @@ def settings(
         (
             key,
             *(json.dumps(values[key]).strip('"') for values in (default, paper)),
-            " ".join(_meaning(kind, key).split()),
+            " ".join(_description(kind, key).split()),
         )
         for key in kind.model_fields
     ]
     print_table(["setting", "default", "paper", "meaning"], rows)
 
 
-def _meaning(model: type, key: str) -> str:
-    """A model that only changes a setting's default keeps its parent's description."""
+def _description(model: type, key: str) -> str:
+    """Returns a setting's description, from a parent class if `model` only changes its default."""
     fields = (getattr(parent, "model_fields", {}).get(key) for parent in model.__mro__)
     return next((field.description for field in fields if field and field.description), "")

@@ -1,4 +1,4 @@
-"""The commands that start from a model and write files: index and export."""
+"""Defines the commands that read a model and write files: index and export."""
 
 import logging
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""Lists to a file, a pipe or a terminal, a piece at a time."""
+"""Writes lists to a file, a pipe or a terminal, one batch at a time."""
 
 import io
 import sys
@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, BinaryIO
 
 from matchstage.cli.terminal import print_table
 from matchstage.errors import InputError
-from matchstage.storage.atomic import replacing, scratch_folder
+from matchstage.storage.atomic import replacing, scratch_folder, write_parquet
 
 if TYPE_CHECKING:
     import polars as pl
@@ -18,6 +18,7 @@ TEXT_FORMATS = (".csv", ".jsonl", ".ndjson")
 
 
 def check_format(path: Path) -> None:
+    """Raises InputError unless the name ends like a format that `write` knows."""
     if path.suffix.lower() not in (*TEXT_FORMATS, ".parquet"):
         raise InputError(
             f"Cannot tell how to write {path}. End its name in .csv, .parquet or .jsonl."
@@ -25,6 +26,7 @@ def check_format(path: Path) -> None:
 
 
 def write(tables: Iterable[pl.DataFrame], path: Path | None) -> None:
+    """Writes the tables as one, to `path` or else to standard output."""
     if path is None and sys.stdout.isatty():
         _show(tables)
     elif path is None:
@@ -35,7 +37,7 @@ def write(tables: Iterable[pl.DataFrame], path: Path | None) -> None:
             if path.suffix.lower() == ".csv":
                 _write_csv(tables, file)
             elif path.suffix.lower() == ".parquet":
-                _write_parquet(tables, file, path)
+                _join_parquet(tables, file, path)
             else:
                 for table in tables:
                     file.write(table.write_ndjson().encode())
@@ -49,22 +51,21 @@ def _write_csv(tables: Iterable[pl.DataFrame], file: BinaryIO) -> None:
             # A spreadsheet would run a name that starts like a formula.
             table = table.with_columns(pl.col("name").str.replace(r"^(\s*[=+\-@]|[\t\r])", "'$1"))
         # Python does the writing, so that a full disk or a closed pipe is an ordinary OSError.
-        piece = io.BytesIO()
-        table.write_csv(piece, include_header=at == 0)
-        file.write(piece.getbuffer())
+        table.write_csv(buffer := io.BytesIO(), include_header=at == 0)
+        file.write(buffer.getbuffer())
 
 
-def _write_parquet(tables: Iterable[pl.DataFrame], file: BinaryIO, path: Path) -> None:
-    """Parquet cannot be appended to, so the pieces wait on disk."""
+def _join_parquet(tables: Iterable[pl.DataFrame], file: BinaryIO, path: Path) -> None:
+    """Collects the batches on disk and then joins them, since Parquet cannot be appended to."""
     import polars as pl
 
-    with scratch_folder(path) as waiting:
-        pieces: list[Path] = []
+    with scratch_folder(path) as folder:
+        batches: list[Path] = []
+        for table in tables:
+            batches.append(folder / str(len(batches)))
+            write_parquet(table, batches[-1], private=True)
         try:
-            for table in tables:
-                pieces.append(waiting / str(len(pieces)))
-                table.write_parquet(pieces[-1], compression="lz4")
-            pl.scan_parquet(pieces, glob=False).sink_parquet(file)
+            pl.scan_parquet(batches, glob=False).sink_parquet(file)
         except pl.exceptions.PolarsError as error:
             raise OSError(error) from error
 

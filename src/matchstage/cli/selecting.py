@@ -1,4 +1,4 @@
-"""The commands that choose among models and settings: compare and tune."""
+"""Defines the commands that choose among models and settings: compare and tune."""
 
 import json
 import time
@@ -44,12 +44,14 @@ def compare(
     log: LogFile,
     models: Annotated[
         str | None,
-        typer.Option(metavar="A,B", help="Beside the baselines. Default: those that suit the log."),
+        typer.Option(
+            metavar="A,B", help="Models besides the baselines. Default: those that suit the log."
+        ),
     ] = None,
     split: Split = "auto",
-    k: Annotated[int, typer.Option("-k", metavar="K", help="NDCG at this length decides.")] = 20,
+    k: Annotated[int, typer.Option("-k", metavar="K", help="Rank the models by NDCG@K.")] = 20,
     seen: Seen = None,
-    report: Annotated[Path | None, typer.Option(metavar="OUT.html", help="Write a page.")] = None,
+    report: Annotated[Path | None, typer.Option(metavar="OUT.html", help="Write a report.")] = None,
     catalog: Catalog = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
     seed: Seed = 0,
@@ -79,9 +81,10 @@ def compare(
 
 
 def show(found: Comparison) -> None:
+    """Prints a comparison's verdict and metrics."""
     print(printable(found.verdict))
     header, rows = found.table()
-    # In two, so that each fits 80 columns.
+    # There are two tables, so that each fits 80 columns.
     print_table(header[:3], [row[:3] for row in rows])
     print_table([header[0], *header[3:]], [[row[0], *row[3:]] for row in rows])
     kept = "kept" if found.seen == "keep" else "dropped"
@@ -95,7 +98,7 @@ def tune(
     model: Annotated[str, typer.Option(metavar="NAME", help="`settings` lists the models.")],
     budget: Budget = None,
     trials: Annotated[
-        int | None, typer.Option(metavar="N", help="In all. Default: 30, or as --budget allows.")
+        int | None, typer.Option(metavar="N", help="Total. Default: 30, or as --budget allows.")
     ] = None,
     split: Split = "auto",
     changes: Changes = None,
@@ -108,7 +111,7 @@ def tune(
     *,
     reading: Reading,
 ) -> None:
-    """Search a model's settings, and save the best. Run it again to go on from MODEL.trials."""
+    """Search a model's settings, and save the best. A second run continues from MODEL.trials."""
     started = time.monotonic()
     check_output(output, log, catalog)
     check_output(journal := output.with_name(f"{output.name}.trials"), log, catalog)
@@ -117,9 +120,9 @@ def tune(
         from matchstage.data.reading.lists import read_names
 
         left, chosen = time_left(budget, started), model_from(model, changes)
-        events, search = reading.read(log), ms.tune
+        events = reading.read(log)
         names = read_names(catalog, events.items, events.choices) if catalog else None
-        fitted = search(
+        fitted = ms.tune(
             events, chosen, budget=left(), trials=trials, split=split, journal=journal, seed=seed,
             device=device, cluster=workers,
         )  # fmt: skip

@@ -1,4 +1,4 @@
-"""Users' text on a terminal stays text: no markup, and no control codes."""
+"""Prints text from users' files safely: a terminal gets no markup and no control codes."""
 
 from collections.abc import Iterable, Sequence
 
@@ -6,10 +6,12 @@ _CONTROLS = {code: repr(chr(code))[1:-1] for code in (*range(32), *range(127, 16
 
 
 def printable(text: str) -> str:
+    """Returns `text` with its control characters escaped."""
     return text.translate(_CONTROLS)
 
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """Prints aligned columns, with floats to four decimals."""
     from rich import box
     from rich.console import Console
     from rich.table import Column, Table

@@ -1,5 +1,6 @@
-"""The update command."""
+"""Defines the update command."""
 
+import logging
 import time
 from pathlib import Path
 from typing import Annotated
@@ -19,6 +20,8 @@ from matchstage.cli.options import (
     reads_logs,
 )
 from matchstage.errors import InputError
+
+notes = logging.getLogger(__name__)
 
 
 @reads_logs
@@ -45,10 +48,17 @@ def update(
         from matchstage.data.reading.lists import read_id_list
         from matchstage.models.updating import unless_empty
 
-        fitted = ms.load(model, verify=True)
-        events = unless_empty(lambda: reading.read(log, fitted.record.choices)) if log else None
-        users = (
-            read_id_list(forget, fitted.stored()[0], reading.encoding, "user") if forget else None
+        old, events, users = ms.load(model, verify=True), None, None
+        if log:
+            events = unless_empty(lambda: reading.read(log, old.record.choices), reading.force)
+        if forget:
+            users = read_id_list(forget, old.stored()[0], reading.encoding, "user")
+        updated = ms.update(old, events, forget=users, force=reading.force, device=device)
+        named = updated.with_catalog(catalog) if catalog else updated
+        same = updated is old and (named.names and named.names.tolist()) == (
+            old.names and old.names.tolist()
         )
-        fitted = ms.update(fitted, events, forget=users, device=device)
-        save(fitted.with_catalog(catalog) if catalog else fitted, output, False, started)
+        if same and output.exists() and output.samefile(model):
+            notes.info(f"{output} was not rewritten.")
+        else:
+            save(named, output, False, started)

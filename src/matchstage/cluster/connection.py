@@ -1,4 +1,4 @@
-"""Joining a Ray cluster or starting one, and a map over it."""
+"""Joins or starts a Ray cluster, and runs tasks on it."""
 
 import logging
 import os
@@ -16,9 +16,9 @@ from unittest.mock import patch
 from matchstage import machine
 from matchstage.errors import InputError
 
-ON_WORKERS = {
+WORKER_ENVIRONMENT = {
     "POLARS_MAX_THREADS": "1",
-    # After a node's death, Ray Train first waits this long for a team of the earlier size.
+    # After a node's death, Ray Train first waits this long for a group of the earlier size.
     "RAY_TRAIN_WORKER_GROUP_START_TIMEOUT_S": "10",
 }
 
@@ -26,7 +26,10 @@ notes = logging.getLogger(__name__)
 
 
 def loopback_settings() -> dict[str, str]:
-    """By default Ray listens on a public address with no token, and reports to its makers."""
+    """Returns the environment variables that keep Ray on this machine.
+
+    By default Ray listens on a public address with no token, and sends usage statistics.
+    """
     return {
         "RAY_USAGE_STATS_ENABLED": "0",
         "RAY_USAGE_STATS_REPORT_URL": "nowhere:",
@@ -35,20 +38,22 @@ def loopback_settings() -> dict[str, str]:
         "RAY_AUTH_TOKEN": secrets.token_hex(32),
         "GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo",
         "NCCL_SOCKET_IFNAME": "lo",
-        # By default any other busy process would all but stop the workers.
+        # By default any other busy process would nearly stop the workers.
         "RAY_worker_niceness": "0",
     }
 
 
 def quiet_home(folder: Path) -> dict[str, str]:
-    """Without this file, a head node asks the cloud providers' metadata addresses who it is."""
+    """Makes `folder` a HOME in which Ray's head node does not query cloud metadata addresses."""
     (folder / "ray_bootstrap_config.yaml").write_text("{}")
     return {"HOME": str(folder)}
 
 
 class Cluster:
+    """The Ray cluster that this process is connected to. `connect` yields one."""
+
     def nodes(self, device: str = "cpu") -> list[int]:
-        """The cores or GPUs of each node that has any."""
+        """Returns the number of cores, or of GPUs, of each node that has any."""
         import ray
 
         kind = "CPU" if device == "cpu" else "GPU"
@@ -60,10 +65,11 @@ class Cluster:
         return [count for count in found if count]
 
     def width(self, device: str = "cpu") -> int:
+        """Returns how many tasks can run at once: the total of cores, or of GPUs."""
         return sum(self.nodes(device))
 
     def map[T, R](self, work: Callable[[T], R], parts: Sequence[T], device: str = "cpu") -> list[R]:
-        """A task for each part, on one core. One whose node dies runs again."""
+        """Returns `work(part)` for each part. Each is a one-core task, rerun if its node dies."""
         import ray.data
 
         def task(row: dict[str, Any]) -> dict[str, Any]:
@@ -74,7 +80,7 @@ class Cluster:
                 result = _Failed(error)
             return {"id": row["id"], "result": pickle.dumps(result)}
 
-        # It refuses a device that no node has, for which Ray would wait for ever.
+        # This raises for a device that no node has, for which Ray would wait for ever.
         self.nodes(device)
         numbers = ray.data.range(len(parts), override_num_blocks=len(parts))
         tasks = numbers.map(task, num_gpus=int(device != "cpu") or None)
@@ -92,7 +98,15 @@ class _Failed(NamedTuple):
 
 @contextmanager
 def connect(address: str) -> Iterator[Cluster]:
-    """`address` is the head's host:port, `auto` for this machine's, or `local` to start one."""
+    """Connects to a Ray cluster while the block runs, and yields it.
+
+    Args:
+        address: The head node's host:port, "auto" for the cluster that this machine is in, or
+            "local" to start one that listens on loopback only.
+
+    Raises:
+        InputError: Ray is not installed, is connected already, or cannot join the cluster.
+    """
     if not find_spec("ray"):
         raise InputError(
             "--cluster needs Ray. In matchstage's folder, run: pip install '.[cluster]'"
@@ -103,7 +117,7 @@ def connect(address: str) -> Iterator[Cluster]:
         options: dict[str, Any] = {}
         home, environment = {}, {"RAY_USAGE_STATS_ENABLED": "0"}
         if address == "local":
-            if _reaches_out():
+            if _imported_for_network():
                 raise InputError(
                     "Ray has been imported already, and would listen beyond this machine. "
                     "Connect first, or start Ray yourself and give its address."
@@ -123,7 +137,7 @@ def connect(address: str) -> Iterator[Cluster]:
                     address,
                     logging_level=logging.ERROR,
                     log_to_driver=False,
-                    runtime_env={"env_vars": ON_WORKERS},
+                    runtime_env={"env_vars": WORKER_ENVIRONMENT},
                     **options,
                 )
         except (ConnectionError, ValueError, RuntimeError, ray.exceptions.RayError) as error:
@@ -140,7 +154,7 @@ def connect(address: str) -> Iterator[Cluster]:
         yield Cluster()
 
 
-def _reaches_out() -> bool:
-    """Ray reads this setting once, when it is imported."""
+def _imported_for_network() -> bool:
+    """Returns whether Ray would listen beyond loopback. It decides once, when it is imported."""
     constants = sys.modules.get("ray._private.ray_constants")
     return bool(constants and constants.ENABLE_RAY_CLUSTER)

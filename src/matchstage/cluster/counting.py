@@ -1,7 +1,7 @@
-"""A co-occurrence table by map and reduce.
+"""Builds a co-occurrence table by map and reduce.
 
-Each shard counts all of its pairs. Each run of triggers then adds up its rows, and only then is cut
-to its top.
+Each shard counts all of its pairs. Each range of trigger items then adds up its rows from all the
+shards, and only then keeps the top entries.
 """
 
 from pathlib import Path
@@ -25,18 +25,19 @@ ENTRIES_AT_ONCE = 2**23
 
 
 def table(cluster: Cluster, model: Cooccurrence, whole: ShardedLog, rise: Floats) -> TableIndex:
+    """Returns the table that `model` would build from the whole log on one machine."""
     items = len(rise)
     top = min(model.top, items)
 
-    def tally(log: Interactions) -> Floats:
+    def count_items(log: Interactions) -> Floats:
         counting = model.counting(log)
         return np.array([counting.counts(), counting.most_entries(items)])
 
-    counts, entries = whole.summed(cluster, tally)
+    counts, entries = whole.summed(cluster, count_items)
     neighbours.require_room(np.minimum(entries, top), top)
     of_trigger, of_target = model.counting(whole.blank).scales(counts, rise)
 
-    def count(file: Path) -> None:
+    def count_pairs(file: Path) -> None:
         _write_pairs(model.counting(whole.shard(file)), of_target, file)
 
     def add_up(run: tuple[int, int]) -> neighbours.Run:
@@ -51,7 +52,7 @@ def table(cluster: Cluster, model: Cooccurrence, whole: ShardedLog, rise: Floats
         queries = Triggers(np.arange(len(triggers) + 1) * len(parts), rows, np.ones(len(rows)))
         return neighbours.best(stacked, queries, triggers, top, of_trigger[triggers])
 
-    cluster.map(count, whole.files)
+    cluster.map(count_pairs, whole.files)
     loads = entries + top + len(whole.files)
     most = min(ENTRIES_AT_ONCE, loads.sum() / (TASKS_A_CORE * cluster.width()))
     spans = [(run[0], run[-1] + 1) for run in runs(loads, most)]
@@ -59,6 +60,7 @@ def table(cluster: Cluster, model: Cooccurrence, whole: ShardedLog, rise: Floats
 
 
 def _write_pairs(counting: neighbours.Counting, of_target: Floats, shard: Path) -> None:
+    """Writes a shard's pair counts beside it, as a sparse matrix with a row for each trigger."""
     searched, ask = counting.plan(of_target)
     shape, lengths = (len(searched.offsets) - 1, counting.items), []
     right = sparse.csr_array((searched.values, searched.targets, searched.offsets), shape)
@@ -73,6 +75,7 @@ def _write_pairs(counting: neighbours.Counting, of_target: Floats, shard: Path) 
 
 
 def _read_pairs(shard: Path, first: int, last: int) -> tuple[Ints, np.ndarray]:
+    """Returns the lengths and entries of a shard's rows from `first` up to `last`."""
     ends = np.fromfile(shard.with_suffix(".offsets"), np.int64, last + 1 - first, offset=8 * first)
     start = ENTRY.itemsize * ends[0]
     return np.diff(ends), np.fromfile(

@@ -1,4 +1,4 @@
-"""A fit from a log that no process holds whole."""
+"""Fits a model on a cluster, from a log that no single process holds in memory."""
 
 import os
 from pathlib import Path
@@ -7,7 +7,7 @@ from typing import Any
 from matchstage.arrays import digest
 from matchstage.cluster import counting, training
 from matchstage.cluster.connection import Cluster
-from matchstage.cluster.numbering import numbered
+from matchstage.cluster.numbering import number_items
 from matchstage.cluster.shards import dealt
 from matchstage.data import recency
 from matchstage.data.reading.lists import read_names
@@ -21,7 +21,8 @@ from matchstage.recommender.recommender import Recommender
 from matchstage.storage.atomic import scratch_folder
 
 
-def spreads(model: Model) -> bool:
+def can_distribute(model: Model) -> bool:
+    """Returns whether this model can be fitted on a cluster."""
     return isinstance(model, Cooccurrence | Neural)
 
 
@@ -41,19 +42,41 @@ def fit(
     device: str = "cpu",
     **reading: Any,
 ) -> Recommender:
-    """As `Model.fit`, with the options of `read` and without a budget or threads.
+    """Fits `cooccurrence` or a network on a cluster. It takes no budget or limit on threads.
 
-    Every node must see `log`, and the folder of `checkpoint`, to work in.
-    With `histories` the model stores the events, which this process must then have room for.
+    Args:
+        cluster: What `connect` yields.
+        model: The model and its settings.
+        log: A folder or pattern of Parquet files that every node sees at the same path. Any other
+            source that `read` takes is first read whole by this process.
+        checkpoint: The file in which a network keeps its progress. Every node must see its folder,
+            which also holds the job's temporary files.
+        histories: Store the users' events in the model. This process then needs memory for them.
+        catalog: A table of items and their names.
+        validation: (histories, targets) to stop early on, in place of users held out of the log.
+        index: The kind of index to build.
+        recall: The share of the exact top 100 that an approximate index must find.
+        resume: Continue from `checkpoint`.
+        seed: The seed of all random draws.
+        device: The PyTorch device on which workers train, such as "cuda".
+        **reading: The options of `read`, for `log`.
+
+    Returns:
+        The fitted model, which is not saved yet.
+
+    Raises:
+        InputError: The model cannot use a cluster, the log cannot be read, or memory is too small.
     """
-    if not spreads(model):
+    if not can_distribute(model):
         raise InputError(f"{model.name} is fitted on one machine. Call its own fit.")
     model.check(validation, index, recall)
     seed, checkpoint = whole_number(seed, "seed", least=0), Path(checkpoint).resolve()
     with scratch_folder(checkpoint) as folder:
-        whole, sample = numbered(dealt(cluster, log, as_choices(**reading), None, folder), folder)
+        whole, sample = number_items(
+            dealt(cluster, log, as_choices(**reading), None, folder), folder
+        )
         if histories:
-            whole.require_room()
+            whole.require_memory_for_histories()
         names = None if catalog is None else read_names(catalog, sample.items, sample.choices)
         touched = whole.summed(cluster, lambda part: part.touches(part.character.half_life))
         recent, sample = recency.popularity(touched, whole.users), model.prepared(sample)

@@ -1,4 +1,4 @@
-"""A sharded log in one numbering of its items, with what a fit must know of the whole."""
+"""Gives the shards of a log one numbering of their items, and totals that a fit needs."""
 
 import logging
 from collections.abc import Callable
@@ -24,29 +24,31 @@ notes = logging.getLogger(__name__)
 
 @dataclass(frozen=True, eq=False)
 class ShardedLog:
-    """Small enough to send to every task."""
+    """Describes a log that is stored in shard files. It is small enough to send to every task."""
 
     files: list[Path]
     blank: Interactions
-    """No users, and the whole log's items, choices and character."""
+    """A log with no users, but with the whole log's items, reading choices and character."""
     users: int
     events: int
     pairs: int
-    """Of a user and an item."""
+    """The number of distinct (user, item) pairs."""
     share: float
-    """Of the users, those in the sample."""
+    """The share of the users that is in the sample."""
 
     def shard(self, file: Path) -> Interactions:
-        tree = archive.read(file)
+        """Reads one shard, with its items numbered as in the whole log."""
+        tree = archive.read(file, shared=True)
         rows = self.blank.items.rows(Vocabulary(**tree["items"]).tolist())
         histories = parts.from_tree(Histories, tree["histories"]).renumbered(rows)
         return replace(self.blank, users=Vocabulary(**tree["users"]), histories=histories)
 
     def groups(self, count: int) -> list[list[Path]]:
+        """Splits the shard files into at most `count` groups."""
         return [self.files[first::count] for first in range(min(count, len(self.files)))]
 
     def summed(self, cluster: Cluster, work: Callable[[Interactions], Floats]) -> Floats:
-        """Of an array from each shard. Workers add up their own, so that few come back."""
+        """Returns the sum of `work` over the shards. Each worker sends back one partial sum."""
         sums = cluster.map(
             lambda files: sum(work(self.shard(file)) for file in files),
             self.groups(cluster.width()),
@@ -54,7 +56,7 @@ class ShardedLog:
         return np.asarray(sum(sums))
 
     def gathered(self, share: float = 1.0) -> Interactions:
-        """The users in a sample of this share, or all of them, in this process."""
+        """Reads this share of the users into this process."""
         ids, histories = [], []
         for log in map(self.shard, self.files):
             some = np.flatnonzero(log.sampled(share))
@@ -65,7 +67,8 @@ class ShardedLog:
             self.blank, users=users, histories=Histories.joined(histories).take(np.argsort(rows))
         )
 
-    def require_room(self) -> None:
+    def require_memory_for_histories(self) -> None:
+        """Raises InputError if this process has no room for all the events."""
         require_memory(
             48 * self.events + 200 * self.users,
             f"Storing {self.events:,} events in the model",
@@ -73,10 +76,10 @@ class ShardedLog:
         )
 
 
-def numbered(shards: Shards, folder: Path) -> tuple[ShardedLog, Interactions]:
-    """The whole, and its sample."""
+def number_items(shards: Shards, folder: Path) -> tuple[ShardedLog, Interactions]:
+    """Saves the shards in `folder`. Returns the whole log, and a sample of its users."""
 
-    def keep(shard: int, log: Interactions) -> tuple[Path, int, int]:
+    def save(shard: int, log: Interactions) -> tuple[Path, int, int]:
         fields = {
             name: parts.to_tree(getattr(log, name)) for name in ("users", "items", "histories")
         }
@@ -84,21 +87,24 @@ def numbered(shards: Shards, folder: Path) -> tuple[ShardedLog, Interactions]:
         return file, len(log.users), len(log.sets.items)
 
     def items_of(files: list[Path]) -> set[str]:
-        return {id_ for file in files for id_ in Vocabulary(**archive.read(file)["items"]).tolist()}
+        trees = (archive.read(file, shared=True)["items"] for file in files)
+        return {id_ for tree in trees for id_ in Vocabulary(**tree).tolist()}
 
-    files, users, pairs = zip(*shards.map(keep), strict=True)
-    nobody, cluster = Vocabulary.number([])[0], shards.cluster
-    blank = Interactions(nobody, nobody, Histories.of([]), shards.choices, shards.name)
+    files, users, pairs = zip(*shards.map(save), strict=True)
+    empty, cluster = Vocabulary.number([])[0], shards.cluster
+    blank = Interactions(empty, empty, Histories.of([]), shards.choices, shards.name)
     share = min(interactions.SAMPLED_EVENTS / shards.events, 1)
     whole = ShardedLog(list(files), blank, sum(users), shards.events, sum(pairs), share)
     ids = set[str]().union(*cluster.map(items_of, whole.groups(cluster.width())))
     whole = replace(whole, blank=replace(blank, items=Vocabulary.number(list(ids))[0]))
     if not len(sample := whole.gathered(share)):
-        raise InputError(f"{shards.name} has too few users to spread. Fit it without --cluster.")
+        raise InputError(
+            f"{shards.name} has too few users for a cluster. Fit it without --cluster."
+        )
     notes.info(f"Read {shards.name}: {size_in_words(whole.events, whole.users, len(ids))}.")
     for line in describe_choices(shards.choices, shards.events, shards.left_out):
         notes.info(line)
-    # The sample speaks for the whole log, and is judged whole even if it came out a little large.
+    # The sample stands for the whole log. All of it is analysed, even if it is a little too large.
     sample = replace(sample, of_whole=sample.judged())
-    blank = replace(sample, users=nobody, histories=sample.histories.take(np.empty(0, int)))
+    blank = replace(sample, users=empty, histories=sample.histories.take(np.empty(0, int)))
     return replace(whole, blank=blank), sample

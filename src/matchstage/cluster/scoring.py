@@ -1,4 +1,4 @@
-"""Lists for every user of a log, or of a model, as a folder of Parquet files."""
+"""Writes a list for every user of a log, or of a model, to a folder of Parquet files."""
 
 import logging
 import os
@@ -7,7 +7,6 @@ import shutil
 from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
-from tempfile import mkdtemp
 from typing import Any
 
 import numpy as np
@@ -23,9 +22,11 @@ from matchstage.models.devices import on_device
 from matchstage.recommender.lookup import as_ids
 from matchstage.recommender.recommender import Ids, Recommender, load
 from matchstage.recommender.record import Seen
-from matchstage.storage.atomic import scratch_folder, write_parquet
+from matchstage.storage import archive, parts
+from matchstage.storage.atomic import copy_permissions, scratch_folder, sync_folder, write_parquet
+from matchstage.storage.temporary import tracking_output
 
-OURS = re.compile(r"lists-\d+-\d+\.parquet")
+LIST_FILE = re.compile(r"lists-\d+-\d+\.parquet")
 notes = logging.getLogger(__name__)
 
 
@@ -42,7 +43,24 @@ def recommend(
     device: str = "cpu",
     **reading: Any,
 ) -> None:
-    """`recommend_many` from the model's file. With no `histories`, for its stored users."""
+    """Runs `recommend_many` on a cluster, and writes the lists to a folder of Parquet files.
+
+    Args:
+        cluster: What `connect` yields.
+        model: The model's file.
+        histories: A log of the users to recommend for, or None for the model's stored users.
+        output: The folder to write. It replaces only an earlier folder of lists. Every node must
+            see its parent folder, and `histories`, at the same paths.
+        k: The length of each list.
+        seen: "keep" or "drop" a user's own items. The default is the rule that the model learned.
+        exclude: Ids of items that no list may hold.
+        only: Ids of the only items that lists may hold.
+        device: The PyTorch device that searches a network's items.
+        **reading: The options of `read`, for `histories`.
+
+    Raises:
+        InputError: The model or the log cannot be read, or `output` holds something else.
+    """
     output, k = Path(output), whole_number(k, "k")
     _check_folder(output)
     if isinstance(histories, str | os.PathLike) and (
@@ -52,7 +70,7 @@ def recommend(
         raise InputError(f"-o {output} is or lies in the log's folder. Choose another name.")
     given = {"exclude": exclude, "only": only}
     filters = {name: as_ids(ids, name) for name, ids in given.items() if ids is not None}
-    with scratch_folder(output) as folder:
+    with tracking_output(Path(model), output), scratch_folder(output) as folder:
         # Tasks must all see one model, even if its file is replaced meanwhile.
         copy, written = Path(shutil.copyfile(model, folder / "model")), folder / "written"
         fitted = load(copy)
@@ -96,12 +114,13 @@ def recommend(
 
 @lru_cache(maxsize=1)
 def _loaded(path: Path, device: str) -> Recommender:
-    return on_device(load(path), device)
+    """Opens the job's copy of the model once a worker. A node's workers share its memory."""
+    return on_device(parts.from_tree(Recommender, archive.read(path, shared=True)), device)
 
 
 def _check_folder(output: Path) -> None:
     if output.exists() and not (
-        output.is_dir() and all(OURS.fullmatch(file.name) for file in output.iterdir())
+        output.is_dir() and all(LIST_FILE.fullmatch(file.name) for file in output.iterdir())
     ):
         raise InputError(
             f"On a cluster, -o is a folder of Parquet files, and {output} holds something else. "
@@ -110,16 +129,20 @@ def _check_folder(output: Path) -> None:
 
 
 def _publish(folder: Path, written: Path, names: list[str], output: Path) -> None:
-    """Only what finished tasks reported, and not the drafts of killed ones."""
+    """Moves the files that finished tasks reported to `output`, and no killed task's draft."""
     _check_folder(output)
-    output, whole = output.resolve(), folder / "whole"
-    whole.mkdir(output.stat().st_mode & 0o777 if output.exists() else 0o777)
+    output, complete, earlier = output.resolve(), folder / "complete", folder / "earlier"
+    complete.mkdir()
     for name in names:
-        (written / name).rename(whole / name)
-    # Two folders cannot be swapped in one step. Killed between these, the earlier one is aside.
-    if output.exists():
-        output.rename(aside := Path(mkdtemp(".earlier", output.name, output.parent)))
-        whole.rename(output)
-        shutil.rmtree(aside)
-    else:
-        whole.rename(output)
+        (written / name).rename(complete / name)
+    sync_folder(complete)
+    # Two folders cannot be swapped in one step. The earlier one is removed with the work folder.
+    try:
+        if output.exists():
+            copy_permissions(output, complete)
+            output.rename(earlier)
+        complete.rename(output)
+    finally:
+        if earlier.exists() and not output.exists():
+            earlier.rename(output)
+    sync_folder(output.parent)

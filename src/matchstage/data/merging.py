@@ -1,29 +1,37 @@
-"""A log with later events added, or with some users erased."""
+"""Adds new events to a stored log, or erases users from it."""
 
 from dataclasses import replace
 
 import numpy as np
 import polars as pl
 
-from matchstage.arrays import Ints
+from matchstage.arrays import Ints, digest
 from matchstage.data.grouping import grouped
 from matchstage.data.interactions import Interactions
 from matchstage.data.recency import DAY
 from matchstage.data.vocabulary import Vocabulary
 from matchstage.errors import InputError
 
-FURTHEST_DAYS = 7_300
+MAX_GAP_DAYS = 7_300
+MANY_EVENTS = 50
+"""Fewer events than this can look like a mistake by chance, so they are not judged."""
+MIN_KNOWN_RATIO = 0.1
+"""New events must name known items more than this share as often as the log's latest events did."""
 
 
 def merged(old: Interactions, new: Interactions) -> Interactions:
-    """A timed event that `old` has already is not added again. Untimed ones follow a user's own."""
+    """Returns `old` with the events of `new` that it does not have yet.
+
+    Without times, new events follow a user's stored ones. If users repeat items, a stored event
+    that comes again is then a repeat, unless one log is largely a copy of the other.
+    """
     if old.timed and not new.timed:
         raise InputError(
             f"The model's log has times, and {new.source} has none. Name them with --time-col."
         )
     if (before := old.histories.times) is not None and (after := new.histories.times) is not None:
         gap = max(before.min() - after.max(), after.min() - before.max())
-        if gap > FURTHEST_DAYS * DAY:
+        if gap > MAX_GAP_DAYS * DAY:
             raise InputError(
                 f"The times of {new.source} are {gap / DAY / 365:,.0f} years from the model's. "
                 "If they are written another way, say how with --time-format."
@@ -38,16 +46,20 @@ def merged(old: Interactions, new: Interactions) -> Interactions:
 
     earlier = events(old, user_rows, item_rows)
     later = events(new, user_rows[len(old.users) :], item_rows[len(old.items) :])
-    if old.timed or not old.repeats:
-        keys, nth = later.columns, pl.int_range(pl.len()).over(later.columns).alias("nth")
-        near = earlier.join(later, keys, "semi").with_columns(nth)
-        later = later.with_columns(nth).join(near, [*keys, "nth"], "anti", maintain_order="left")
+    keys, nth = later.columns, pl.int_range(pl.len()).over(later.columns).alias("nth")
+    matching = earlier.join(later, keys, "semi").with_columns(nth)
+    unseen = later.with_columns(nth).join(matching, [*keys, "nth"], "anti", maintain_order="left")
+    # A full export holds every stored event. An earlier export is stored whole, and is large.
+    common = len(new) - len(unseen)
+    is_export = common == min(len(old), len(new)) and common >= max(len(old) / 2, MANY_EVENTS)
+    later = unseen if old.timed or not old.repeats or is_export else later
     both = pl.concat([earlier, later.select(earlier.columns)])
     times = both["time"].to_numpy() if old.timed else None
     placed = old.timed and (old.choices.position or old.choices.ordered)
     places = np.arange(len(both), dtype=float) if placed else None
     owners, touched = both["user"].to_numpy(), both["item"].to_numpy()
-    histories = grouped(users, items, owners, touched, times, places, ordered=False)
+    in_order = old.ordered and not old.timed
+    histories = grouped(users, items, owners, touched, times, places, ordered=in_order)
     choices = replace(
         old.choices,
         verbatim_users=old.choices.verbatim_users or new.choices.verbatim_users,
@@ -56,8 +68,60 @@ def merged(old: Interactions, new: Interactions) -> Interactions:
     return Interactions(users, items, histories, choices, old.source)
 
 
+def unordered_digest(log: Interactions) -> str:
+    """Returns a digest of who touched what and how often, in whatever order."""
+    events = log.histories
+    pairs = np.sort(events.owners.astype(np.int64) * len(log.items) + events.items)
+    return digest(log.users.keys, log.items.keys, pairs)
+
+
+def check_ids(old: Interactions, new: Interactions) -> None:
+    """Raises InputError if the ids of `new` seem to be in another format than those of `old`."""
+    if len(new) < MANY_EVENTS:
+        return
+    fix = "Correct the ids, or pass --force if they really are new."
+    roles = (
+        ("item", old.items, new.items.tolist(), new.histories.items),
+        ("user", old.users, new.users.tolist(), new.histories.owners),
+    )
+    for role, known, ids, rows in roles:
+        unknown = (known.rows(ids) < 0)[rows]
+        # Days of nothing but new users are normal: sessions, or a new market.
+        if role == "item" and _too_few_known(old, len(new), 1 - unknown.mean()):
+            raise InputError(
+                f"{unknown.sum():,} of the {len(new):,} events of {new.source} have an item that "
+                f"the model does not know, such as {ids[rows[unknown][0]][:40]!r}. Its own look "
+                f"like {known.take(np.zeros(1, int))[0][:40]!r}. {fix}"
+            )
+        if unknown.mean() > 0.5:
+            similar = _simplified(ids).is_in(_simplified(known.tolist()).implode()).to_numpy()
+            if (respelled := unknown & similar[rows]).mean() > 0.5:
+                raise InputError(
+                    f"Most {role} ids of {new.source}, such as {ids[rows[respelled][0]][:40]!r}, "
+                    f"differ from the model's only in case, punctuation or leading zeros. {fix}"
+                )
+
+
+def _simplified(ids: list[str]) -> pl.Series:
+    return (
+        pl.Series(ids).str.to_lowercase().str.replace_all(r"[\W_]", "").str.strip_chars_start("0")
+    )
+
+
+def _too_few_known(old: Interactions, events: int, known_share: float) -> bool:
+    """Compares with the log's own latest events, since items such as news are mostly new."""
+    if known_share > MIN_KNOWN_RATIO:
+        return False
+    items, times = old.histories.items, old.histories.times
+    usual = 1 - len(old.items) / len(old)
+    if times is not None:
+        order = np.argpartition(times, cut := max(len(old) - events, len(old) // 2))
+        usual = float(np.isin(items[order[cut:]], items[order[:cut]]).mean())
+    return known_share <= MIN_KNOWN_RATIO * usual
+
+
 def without(log: Interactions, users: Ints) -> Interactions:
-    """Items that only they touched go too."""
+    """Returns the log without these users, and without the items that only they touched."""
     kept = log.where(~np.isin(log.histories.owners, users))
     if not len(kept):
         raise InputError("That would forget every user. Delete the model instead.")

@@ -1,4 +1,4 @@
-"""A fitted model brought up to date, without choosing or training from the start."""
+"""Brings a fitted model up to date, without selecting or training it from the start."""
 
 import logging
 from collections.abc import Callable, Iterable
@@ -9,7 +9,7 @@ import numpy as np
 
 from matchstage import machine
 from matchstage.data import merging
-from matchstage.data.interactions import Interactions
+from matchstage.data.interactions import Interactions, size_in_words
 from matchstage.data.reading.logs import NoEventsError
 from matchstage.errors import InputError
 from matchstage.models.auto.examples import traits
@@ -27,11 +27,16 @@ TRAINING_SHARE = 0.05
 notes = logging.getLogger(__name__)
 
 
-def unless_empty(read: Callable[[], Interactions]) -> Interactions | None:
-    """A day with no sales is no reason for a nightly job to fail."""
+def unless_empty(read: Callable[[], Interactions], force: bool) -> Interactions | None:
+    """Returns the log that `read` gives, or None if it has no rows: a day may have no sales.
+
+    A log whose rows are all dropped raises InputError, unless `force` is given.
+    """
     try:
         return read()
     except NoEventsError as error:
+        if not force and error.left_out.keys() - {"empty", "repeated header"}:
+            raise InputError(f"{error} To go on without these rows, pass --force.") from error
         notes.warning(f"No event is added. {error}")
         return None
 
@@ -41,12 +46,29 @@ def update(
     log: Any = None,
     *,
     forget: Iterable[Any] | None = None,
+    force: bool = False,
     threads: int | None = None,
     device: str = "cpu",
 ) -> Recommender:
-    """The model with the events of `log` added and the users in `forget` erased.
+    """Adds new events to a model, and erases users from it. No file is written.
 
-    Events that it has already are not added again, and with no change the model itself is returned.
+    If other jobs may write the model's file, load, update and save inside `ms.locked(path)`.
+
+    Args:
+        model: A model that was saved with its histories. It is not changed.
+        log: New events, as anything that `read` takes or returns. It is read as the model's own
+            log was. Events that the model has already are not added again.
+        forget: The ids of the users to erase, with their events.
+        force: Go on even if most rows of `log` are dropped, or its ids look like another format.
+        threads: The most threads to use. The default is every core.
+        device: The PyTorch device on which networks train, such as "cuda".
+
+    Returns:
+        The updated model, or `model` itself if nothing changed.
+
+    Raises:
+        InputError: The model has no histories, `log` cannot be read or does not match the model,
+            or no user would be left.
     """
     if model.users is None or model.histories is None:
         raise InputError(
@@ -54,22 +76,30 @@ def update(
         )
     record = model.record
     whole = stored = Interactions(model.users, model.items, model.histories, record.choices)
-    new = None if log is None else unless_empty(lambda: model.read(log))
-    if new is not None and (digest := new.digest()) not in record.applied:
-        whole = merging.merged(stored, new)
-        # Untimed events cannot be told from repeats, so the log that brought them is remembered.
-        record = record if stored.timed else replace(record, applied=[*record.applied, digest])
+    new = None if log is None else unless_empty(lambda: model.read(log, force=force), force)
+    # Untimed events cannot be told from repeats, so each log is remembered, the fitted one first.
+    applied = [] if stored.timed else record.applied or [merging.unordered_digest(stored)]
+    # Files of release 0.1.0 hold the other kind of digest.
+    digests = [merging.unordered_digest(new), new.digest()] if new and applied else []
+    if new and set(digests).isdisjoint(applied):
+        if not force:
+            merging.check_ids(stored, new)
+        whole, applied = merging.merged(stored, new), applied + digests[:1]
+    record, new_users = replace(record, applied=applied), len(whole.users) - len(stored.users)
     added, gone = len(whole) - len(stored), np.empty(0, int)
     if forget is not None:
         rows = whole.users.find(as_ids(forget, "forget"), whole.choices.verbatim_users)
         gone = np.unique(rows[rows >= 0])
-        notes.info(f"Erased {len(gone):,} users. {np.sum(rows < 0):,} ids were no user's.")
+        notes.info(f"Erased {len(gone):,} users. {np.sum(rows < 0):,} ids were not in the model.")
         whole = merging.without(whole, gone) if len(gone) else whole
     if not added and not len(gone):
         notes.info("Nothing is new, so the model is unchanged.")
         return model
     earlier = model.items.rows(whole.items.tolist())
-    notes.info(f"Added {added:,} events and {np.sum(earlier < 0):,} items, which makes {whole!r}.")
+    notes.info(
+        f"Added {size_in_words(added, new_users, int(np.sum(earlier < 0)))}. "
+        f"The model now has {whole!r}."
+    )
 
     chosen = record.channels or {record.model: record.settings}
     models = [model_named(name)(**settings) for name, settings in chosen.items()]

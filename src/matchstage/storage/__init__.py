@@ -1,1 +1,1 @@
-"""Files that survive crashes and notice damage."""
+"""Reads and writes files so that crashes, damage and other processes cannot spoil them."""

@@ -1,4 +1,4 @@
-"""A tree of settings and arrays as one uncompressed zip, memory-mapped in place when read.
+"""Stores a tree of settings and arrays as one uncompressed zip, whose arrays are used in place.
 
 docs/model-file.md describes the format.
 """
@@ -6,8 +6,11 @@ docs/model-file.md describes the format.
 import io
 import json
 import math
-import mmap
+import os
+import shutil
 import struct
+import sys
+import tempfile
 import zipfile
 import zlib
 from functools import cache
@@ -19,7 +22,7 @@ from numpy.lib import format as npy
 
 from matchstage.errors import InputError
 from matchstage.storage import large
-from matchstage.storage.atomic import replacing
+from matchstage.storage.atomic import locked, replacing
 
 type Tree = dict[str, Any]
 """Nested dicts and lists whose leaves are JSON values, arrays or bytes (ONNX graphs)."""
@@ -27,6 +30,8 @@ type Tree = dict[str, Any]
 FORMAT = 1
 MANIFEST = "manifest.json"
 VERIFIED_BYTES = 2**30
+"""A file up to this size is read into memory and verified. A larger one is memory-mapped."""
+RENAME_NEEDS_UNMAPPED = sys.platform == "win32"
 ALIGNMENT = 64
 _LOCAL_HEADER = struct.Struct("<26xHH")  # ends with the lengths of the name and the extra field
 _EXTRA_HEADER = struct.Struct("<HH")
@@ -36,7 +41,8 @@ _NPY_HEADER_LIMIT = 4096
 
 
 def write(path: Path, tree: Tree) -> None:
-    with replacing(path, private=True) as file, zipfile.ZipFile(file, "w") as archive:
+    """Replaces `path` with an archive of `tree`, after any other writer has finished."""
+    with locked(path), replacing(path, private=True) as file, zipfile.ZipFile(file, "w") as archive:
         names: dict[int, str] = {}
 
         def store(node: Any, place: str) -> Any:
@@ -71,11 +77,13 @@ def _write_array(member: IO[bytes], array: np.ndarray) -> None:
     }
     npy.write_array_header_1_0(member, header)
     for run in large.runs(array) if array.size else ():
+        large.check_unchanged(array)
         member.write(np.ascontiguousarray(array[run]).reshape(-1).view(np.uint8).data)
+    large.check_unchanged(array)
 
 
 def _aligned(name: str, offset: int) -> zipfile.ZipInfo:
-    """A header padded so that the member's data starts on a cache line."""
+    """Returns a zip header, padded so that the member's data starts on a cache line."""
     header = _LOCAL_HEADER.size + len(name.encode()) + _EXTRA_HEADER.size + _ZIP64_EXTRA
     padding = -(offset + header) % ALIGNMENT
     info = zipfile.ZipInfo(name)
@@ -83,20 +91,24 @@ def _aligned(name: str, offset: int) -> zipfile.ZipInfo:
     return info
 
 
-def read(path: Path, *, verify: bool = False) -> Tree:
-    """Open an archive. Above 1 GiB the arrays' checksums are checked only with `verify`."""
+def read(path: Path, *, verify: bool = False, shared: bool = False) -> Tree:
+    """Opens an archive. Above 1 GiB the arrays' checksums are checked only with `verify`.
+
+    `shared` maps even a small file, so that processes share its memory. It is for private copies,
+    which nothing overwrites.
+    """
     try:
         file = path.open("rb")
     except OSError as error:
         raise InputError(f"Cannot open {path}: {error.strerror}.") from error
     try:
         with file, zipfile.ZipFile(file) as archive:
-            whole = memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
+            whole = memoryview(large.MappedFile(file)) if shared else _contents(file, verify)
             verify = verify or len(whole) <= VERIFIED_BYTES
 
             @cache
             def opened(name: str) -> Any:
-                """Once, so that a table which two parts share is saved once again."""
+                """Opens a member once, so that a table which two parts share stays shared."""
                 if name.endswith(".npy"):
                     return _array(_member(whole, archive.getinfo(name), verify))
                 return bytes(_member(whole, archive.getinfo(name), verify=True))
@@ -120,7 +132,25 @@ def read(path: Path, *, verify: bool = False) -> Tree:
     )
 
 
+def _contents(file: io.BufferedReader, verify: bool) -> memoryview:
+    """Returns a file's bytes: a copy if that is cheap, since `cp` over a file changes its maps."""
+    size = file.seek(0, os.SEEK_END)
+    file.seek(0)
+    if size <= VERIFIED_BYTES and large.fits_in_memory(size):
+        padded = np.empty(size + ALIGNMENT, np.uint8)
+        buffer = padded[-padded.ctypes.data % ALIGNMENT :][:size].data
+        return buffer[: file.readinto(buffer)].toreadonly()
+    if RENAME_NEEDS_UNMAPPED and verify:
+        # Commands that replace their own model verify it first, so they read all of it anyway.
+        with tempfile.TemporaryFile() as copy:
+            shutil.copyfileobj(file, copy)
+            copy.flush()
+            return memoryview(large.MappedFile(copy))
+    return memoryview(large.MappedFile(file))
+
+
 def damaged(path: Path, cause: Exception) -> InputError:
+    """Returns the error for a file that cannot be read as a model."""
     return InputError(
         f"{path} is damaged or is not a matchstage model ({cause}). Copy it again or fit a new one."
     )

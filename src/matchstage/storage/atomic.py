@@ -1,19 +1,23 @@
-"""Replace a file in one step, so that a crash leaves the earlier one whole."""
+"""Replaces a file in one step, so that a crash leaves the earlier one whole."""
 
+import errno
 import io
+import logging
 import os
-import secrets
-import tempfile
+import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any, BinaryIO
 
 from matchstage.errors import InputError
+from matchstage.storage.temporary import hidden_beside, holding, temporary_path
+
+notes = logging.getLogger(__name__)
 
 
 def check_writable(path: Path) -> None:
-    """Refuse a hopeless destination. Callers with long work ahead ask before they begin it."""
+    """Raises InputError if no file can be written at `path`. Call it before long work."""
     folder = path.resolve().parent
     if path.exists() and not path.is_file():
         raise InputError(f"Cannot write {path}: it is a folder or a device. Name a file.")
@@ -24,38 +28,102 @@ def check_writable(path: Path) -> None:
 
 
 @contextmanager
-def replacing(path: Path, *, private: bool) -> Iterator[BinaryIO]:
-    """A file that takes the place of `path` once the block has succeeded.
+def locked(path: str | os.PathLike[str]) -> Iterator[None]:
+    """Keeps other processes and threads from writing a model file while the block runs.
 
-    Its mode is 0600 if it is private, and otherwise no wider than that of the file it replaces.
+    If another holds the lock, this logs a note and waits. Readers never wait. Load the model inside
+    the block, so that the change builds on the latest one:
+
+        with ms.locked("shop.model"):
+            ms.update(ms.load("shop.model"), "today.csv").save("shop.model")
+
+    Args:
+        path: The model file, or a symbolic link to it. It need not exist yet.
+
+    Raises:
+        InputError: No file can be written at `path`.
+    """
+    check_writable(Path(path))
+    file = hidden_beside(Path(path), ".lock")
+    with ExitStack() as stack:
+        try:
+            stack.enter_context(holding(file, blocking=False, reentrant=True))
+        except TimeoutError:
+            notes.warning(f"Waiting for another job to finish writing {path}.")
+            stack.enter_context(holding(file, reentrant=True))
+        yield
+
+
+@contextmanager
+def replacing(path: Path, *, private: bool) -> Iterator[BinaryIO]:
+    """Yields a file that takes the place of `path`, on disk, once the block has succeeded.
+
+    It keeps the permissions of the file that it replaces. A new `private` file has mode 0600.
     """
     check_writable(path)
     target = path.resolve()
-    mode = 0o600 if private else target.stat().st_mode & 0o777 if target.exists() else 0o666
-    draft = target.with_name(f".{target.name[:100]}.{secrets.token_hex(4)}.tmp")
+    mode = 0o600 if private or target.exists() else 0o666
     try:
-        with open(draft, "xb", opener=lambda name, flags: os.open(name, flags, mode)) as file:
-            yield file
-            file.flush()
-            os.fsync(file.fileno())
-        draft.replace(target)
+        with temporary_path(target) as draft:
+            with open(draft, "xb", opener=lambda name, flags: os.open(name, flags, mode)) as file:
+                yield file
+                file.flush()
+                if target.exists():
+                    copy_permissions(target, draft)
+                os.fsync(file.fileno())
+            draft.replace(target)
     except OSError as error:
         reason = error.strerror or error
         raise InputError(f"Cannot write {path}: {reason}. Nothing was replaced.") from error
-    finally:
-        draft.unlink(missing_ok=True)
+    sync_folder(target.parent)
+
+
+def copy_permissions(old: Path, new: Path) -> None:
+    """Gives `new` the mode, access list, group and owner of `old`, as far as this user may."""
+    wanted, found = old.stat(), new.stat()
+    # Some file systems have no modes.
+    with suppress(PermissionError):
+        shutil.copystat(old, new)
+    os.utime(new)
+    if found.st_gid != wanted.st_gid:
+        try:
+            os.chown(new, -1, wanted.st_gid)
+        except OSError:
+            # The old group's rights must not pass to another group.
+            new.chmod(wanted.st_mode & 0o707 | (wanted.st_mode & 0o007) << 3)
+            notes.warning(f"{old} loses its group {wanted.st_gid}, which this user is not in.")
+    if found.st_uid != wanted.st_uid:
+        try:
+            os.chown(new, wanted.st_uid, -1)
+        except OSError:
+            notes.warning(f"{old} now belongs to this user. Only root can keep another's owner.")
+
+
+def sync_folder(folder: Path) -> None:
+    """Writes a folder's list of names to disk, so that a rename in it survives a power cut."""
+    try:
+        descriptor = os.open(folder, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
+    except OSError as error:
+        # Windows cannot open a folder, and some network file systems cannot sync one.
+        if error.errno not in (errno.EACCES, errno.EINVAL, errno.ENOTSUP):
+            raise
 
 
 def write_parquet(table: Any, path: Path, *, private: bool, **options: Any) -> None:
-    """Python does the writing, so that a full disk is an ordinary OSError."""
-    table.write_parquet(piece := io.BytesIO(), compression="lz4", **options)
+    """Writes a Polars table through a buffer, so that a full disk is an ordinary OSError."""
+    table.write_parquet(buffer := io.BytesIO(), compression="lz4", **options)
     with replacing(path, private=private) as file:
-        file.write(piece.getbuffer())
+        file.write(buffer.getbuffer())
 
 
 @contextmanager
 def scratch_folder(beside: Path) -> Iterator[Path]:
-    """A private folder on the same disk, for as long as the block runs."""
-    check_writable((parent := beside.resolve().parent) / secrets.token_hex(4))
-    with tempfile.TemporaryDirectory(".tmp", ".", parent, ignore_cleanup_errors=True) as name:
-        yield Path(name)
+    """Yields a private folder on the same disk as `beside`, and removes it afterwards."""
+    check_writable(hidden_beside(beside, ".tmp"))
+    with temporary_path(beside) as folder:
+        folder.mkdir(0o700)
+        yield folder

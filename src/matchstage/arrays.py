@@ -14,19 +14,20 @@ FLOAT32, INT32, INT64 = np.dtype(np.float32), np.dtype(np.int32), np.dtype(np.in
 
 
 def read_only(array: np.ndarray) -> np.ndarray:
-    """A view like a memory-mapped one, so that Numba compiles one kernel for both."""
+    """Returns a read-only view, so that Numba uses the same kernel as for a memory-mapped array."""
     view = array.view()
     view.flags.writeable = False
     return view
 
 
 def runs(loads: Ints | Floats, most: float) -> list[Ints]:
-    """The numbers of `loads` in runs that each add up to about `most`."""
+    """Splits the positions of `loads` into consecutive groups whose loads sum to about `most`."""
     cuts = np.flatnonzero(np.diff(np.cumsum(loads, dtype=float) // most)) + 1
     return np.split(np.arange(len(loads)), cuts)
 
 
 def digest(*arrays: np.ndarray | None) -> str:
+    """Returns the SHA-256 of the arrays' bytes, in hexadecimal. None adds nothing."""
     hashed = hashlib.sha256()
     for array in arrays:
         hashed.update(b"" if array is None else np.ascontiguousarray(array).data)
@@ -34,7 +35,10 @@ def digest(*arrays: np.ndarray | None) -> str:
 
 
 def plain(array: np.ndarray, dtype: np.dtype) -> np.ndarray:
-    """Contiguous and writable, copied only if it is not, so that one compiled kernel takes it."""
+    """Returns the array as contiguous, writable and of `dtype`, copying it only if needed.
+
+    Numba compiles a kernel once for each layout, so callers pass it this one only.
+    """
     return (
         array if array.flags.carray and array.dtype is dtype else np.array(array, dtype, order="C")
     )

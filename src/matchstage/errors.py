@@ -1,24 +1,25 @@
-"""The one exception that callers are expected to catch, and parts of messages."""
+"""The exception that callers are expected to catch, and functions that word its messages."""
 
 from numbers import Integral
 from typing import Any
 
 
 class InputError(ValueError):
-    """A mistake in the input or the call. Its message names the cause and the fix."""
+    """The input or the call has a mistake. The message names the cause and the fix.
+
+    The command line prints the message and exits with 2.
+    """
 
 
 def some_of(ids: list[str]) -> str:
+    """Lists the first ten ids, shortened, for a message."""
     return ", ".join(id_[:40] for id_ in ids[:10]) + (", ..." if len(ids) > 10 else "")
 
 
 def whole_number(value: Any, name: str, least: int = 1) -> int:
-    if type(value) is int and least <= value < 2**63:
-        return value
-    if (
-        isinstance(value, bool)
-        or not isinstance(value, Integral)
-        or not least <= int(value) < 2**63
-    ):
+    """Returns `value` as an int, or raises InputError if it is not one of at least `least`."""
+    # The test for int comes first because the one for Integral is slow.
+    is_whole = type(value) is int or (isinstance(value, Integral) and not isinstance(value, bool))
+    if not (is_whole and least <= int(value) < 2**63):
         raise InputError(f"{name} must be a whole number from {least} to 2**63 - 1, not {value!r}.")
     return int(value)

@@ -1,1 +1,1 @@
-"""A comparison as one HTML page."""
+"""Writes a comparison of models as one HTML page."""

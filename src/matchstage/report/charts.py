@@ -1,4 +1,4 @@
-"""The report's charts, as SVG that sits inside the page."""
+"""Draws the report's charts as inline SVG."""
 
 import io
 from collections.abc import Callable
@@ -15,7 +15,7 @@ COLOURS = [
     "#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00", "#777777", "#6a3d9a",
     "#a6a600", "#000000", "#8c564b", "#17becf",
 ]  # fmt: skip
-"""The first seven stay apart for colour-blind readers."""
+"""The first seven can be told apart by colour-blind readers."""
 STYLE = {
     "svg.fonttype": "none",
     "font.size": 10,
@@ -30,11 +30,12 @@ SHORTEST_SECONDS = 0.01
 
 
 def colours(comparison: Comparison) -> dict[str, str]:
+    """Returns a colour for each model, by the model's name."""
     return {name: COLOURS[at % len(COLOURS)] for at, name in enumerate(comparison.models)}
 
 
 def charts(comparison: Comparison) -> dict[str, str]:
-    """By title."""
+    """Returns the SVG of each chart, by the chart's title."""
     models, k, colour = comparison.models, comparison.k, colours(comparison)
 
     def against_time(axes: Axes) -> None:
@@ -75,14 +76,14 @@ def charts(comparison: Comparison) -> dict[str, str]:
         ),
         "By item popularity": bars(
             {name: one.by_popularity for name, one in models.items()},
-            "the targets counted: each kind holds a third of the log",
+            "popularity of the target: each group has a third of the events",
         ),
     }
     return {title: _svg(title, draw) for title, draw in drawn.items()}
 
 
 def _svg(title: str, draw: Callable[[Axes], None]) -> str:
-    # The salt keeps one chart's ids apart from another's in the page.
+    # The salt gives each chart of the page its own element ids.
     with matplotlib.rc_context(STYLE | {"svg.hashsalt": title}):  # type: ignore[arg-type]
         figure = Figure((5.4, 3.5), layout="constrained")
         draw(axes := figure.add_subplot())
@@ -90,6 +91,6 @@ def _svg(title: str, draw: Callable[[Axes], None]) -> str:
         if axes.get_xscale() == "log":
             axes.xaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:,g}"))
             axes.xaxis.set_minor_formatter(NullFormatter())
-        nothing = dict.fromkeys(["Creator", "Date", "Format", "Type"])
-        figure.savefig(text := io.StringIO(), format="svg", metadata=nothing)
+        no_metadata = dict.fromkeys(["Creator", "Date", "Format", "Type"])
+        figure.savefig(text := io.StringIO(), format="svg", metadata=no_metadata)
     return "<svg" + text.getvalue().partition("<svg")[2]

@@ -1,4 +1,4 @@
-"""The report as one file, with no script and nothing to load."""
+"""Writes the report as one HTML file, which has no script and loads nothing."""
 
 import os
 from pathlib import Path
@@ -11,7 +11,17 @@ from matchstage.storage.atomic import replacing
 
 
 def write_report(comparison: Comparison, path: str | os.PathLike[str]) -> None:
-    """Write the comparison as an HTML page. It shows a few histories, but not whose they are."""
+    """Writes a comparison of models as an HTML page, with a table, charts and sample lists.
+
+    The page shows a few histories, but no user ids.
+
+    Args:
+        comparison: The result of `compare`.
+        path: The file to write. An existing one is replaced in one step.
+
+    Raises:
+        InputError: The file cannot be written.
+    """
     loader = PackageLoader("matchstage", "report")
     template = Environment(loader=loader, autoescape=True, undefined=StrictUndefined)
     page = template.get_template("page.html").render(

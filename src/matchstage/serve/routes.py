@@ -9,6 +9,8 @@ from matchstage.serve import schema
 
 
 class Route(NamedTuple):
+    """A route's method, types and access rule."""
+
     method: str
     summary: str
     request: type[schema.Request] | None = None
@@ -16,14 +18,14 @@ class Route(NamedTuple):
     answer: Any = None
     media: str = "application/json"
     public: bool = False
-    """It needs no API key, since it says nothing of the model."""
+    """Whether it needs no API key, because it reveals nothing about the model."""
 
 
 ROUTES = {
-    "/recommend": Route("POST", "The top k after a history", schema.Recommend, schema.Listed),
+    "/recommend": Route("POST", "The top k items for a history", schema.Recommend, schema.Listed),
     "/recommend/batch": Route("POST", "Several lists, in order", schema.Batch, schema.Results),
-    "/similar": Route("GET", "The items that go with one", schema.Similar, schema.Listed),
-    "/explain": Route("POST", "What in a history drove an item", schema.Explain, schema.Explained),
+    "/similar": Route("GET", "Items similar to one item", schema.Similar, schema.Listed),
+    "/explain": Route("POST", "Why an item is recommended", schema.Explain, schema.Explained),
     "/interests": Route("POST", "A session's separate interests", schema.Interests, schema.Tastes),
     "/items": Route("GET", "Search the catalogue", schema.Search, schema.Found),
     "/model": Route("GET", "What is being served", answer=schema.About),
@@ -32,8 +34,8 @@ ROUTES = {
     "/ready": Route("GET", "Readiness", answer=schema.Status, public=True),
     "/openapi.json": Route("GET", "This document", public=True),
     "/": Route("GET", "A page to try the model", media="text/html", public=True),
-    "/page.css": Route("GET", "Its style", media="text/css", public=True),
-    "/page.js": Route("GET", "Its script", media="text/javascript", public=True),
+    "/page.css": Route("GET", "The page's style", media="text/css", public=True),
+    "/page.js": Route("GET", "The page's script", media="text/javascript", public=True),
 }
 REFUSALS = {
     400: "Malformed JSON, or a Host that is not this machine's",
@@ -47,7 +49,8 @@ REFUSALS = {
 }
 
 
-def openapi(keyed: bool) -> dict[str, Any]:
+def openapi(needs_key: bool) -> dict[str, Any]:
+    """Returns the OpenAPI document."""
     documented = {path: route for path, route in ROUTES.items() if route.answer}
     bodies = [route.request for route in documented.values() if route.method == "POST"]
     kinds: list[Any] = [schema.Problem, *bodies, *(route.answer for route in documented.values())]
@@ -66,17 +69,17 @@ def openapi(keyed: bool) -> dict[str, Any]:
             if route.request or status in (400, 401, 503)
         }
         responses["200"] = {"description": route.summary, **content(route.answer, route.media)}
-        said: dict[str, Any] = {"summary": route.summary, "responses": responses}
+        entry: dict[str, Any] = {"summary": route.summary, "responses": responses}
         if route.method == "POST":
-            said["requestBody"] = {"required": True, **content(route.request)}
+            entry["requestBody"] = {"required": True, **content(route.request)}
         elif route.request:
             query = route.request.model_json_schema()
             required = query.get("required", ())
-            said["parameters"] = [
+            entry["parameters"] = [
                 {"name": name, "in": "query", "required": name in required, "schema": field}
                 for name, field in query["properties"].items()
             ]
-        return said | ({"security": [{"key": []}]} if keyed and not route.public else {})
+        return entry | ({"security": [{"key": []}]} if needs_key and not route.public else {})
 
     return {
         "openapi": "3.1.0",

@@ -1,4 +1,4 @@
-"""Items by words of their names or ids, read in place from the model file."""
+"""Searches items by words of their names or ids, directly in the mapped model file."""
 
 import numpy as np
 
@@ -8,25 +8,25 @@ from matchstage.recommender.recommender import Recommender
 
 
 def matching(model: Recommender, query: str, k: int) -> Ints:
-    """The item with that very id first, and then the most popular."""
+    """Returns the rows of up to k items that have every word: an exact id, then by popularity."""
     rows = np.arange(len(model.items))
     for word in query.split():
-        # The kernel folds ASCII alone, so other letters are tried as people write them.
+        # The kernel ignores case in ASCII only, so other letters are tried in the usual cases.
         forms = {form.encode().lower() for form in (word, word.lower(), word.upper(), word.title())}
         found = np.zeros(len(rows), bool)
         for texts in filter(None, (model.items, model.names)):
             for form in forms:
-                _mark(*texts.arrays, np.frombuffer(form, np.uint8), rows, found)
+                _mark_matches(*texts.arrays, np.frombuffer(form, np.uint8), rows, found)
         rows = rows[found]
-    shares = model.retriever.popularity[rows] + 2 * (rows == model.item_rows([query.strip()])[0])
+    priority = model.retriever.popularity[rows] + 2 * (rows == model.item_rows([query.strip()])[0])
     if len(rows) > k:
-        best = np.argpartition(-shares, k)[:k]
-        rows, shares = rows[best], shares[best]
-    return rows[np.lexsort((rows, -shares))]
+        best = np.argpartition(-priority, k)[:k]
+        rows, priority = rows[best], priority[best]
+    return rows[np.lexsort((rows, -priority))]
 
 
 @kernel
-def _mark(utf8: Ints, offsets: Ints, word: Ints, rows: Ints, found: Ints) -> None:
+def _mark_matches(utf8: Ints, offsets: Ints, word: Ints, rows: Ints, found: Ints) -> None:
     for at, row in enumerate(rows):
         for start in range(offsets[row], offsets[row + 1] - len(word) + 1):
             same = 0

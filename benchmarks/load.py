@@ -1,4 +1,4 @@
-"""A load generator for servers on loopback: flat out, or at a fixed rate of arrivals."""
+"""A load generator for servers on loopback: at full speed, or at a fixed request rate."""
 
 import asyncio
 import json
@@ -14,9 +14,9 @@ import uvloop
 @dataclass
 class Outcome:
     seconds: list[float] = field(default_factory=list)
-    """Of each answer with status 200. At a fixed rate, from when the request was due."""
+    """The latency of each 200 answer. At a fixed rate, it counts from when the request was due."""
     statuses: list[int] = field(default_factory=list)
-    """Of the others. 0 is a connection that broke."""
+    """The status of each other answer. 0 is a broken connection."""
     failed_at: list[float] = field(default_factory=list)
     duration: float = 0.0
 
@@ -63,7 +63,7 @@ class _Connection(asyncio.Protocol):
 
 
 def load(port, requests, seconds, connections=32, rate=None, check=None):
-    """`check` is given each request's number and its answer's body."""
+    """Sends the requests in a cycle. `check` gets each request's number and its answer's body."""
     return uvloop.run(_load(port, requests, seconds, connections, rate, check))
 
 
@@ -73,7 +73,7 @@ async def _load(port, requests, seconds, connections, rate, check):
     started = time.monotonic()
 
     async def arrive():
-        """A Poisson process, a millisecond at a time, which is the timer's grain."""
+        """Queues Poisson arrivals once a millisecond, which is the timer's resolution."""
         gaps = np.random.default_rng(0).exponential(1 / rate, int(rate * seconds))
         tick = started
         for due in (started + gaps.cumsum()).tolist():

@@ -1,4 +1,4 @@
-"""Servers in processes of their own, on loopback, for as long as a block runs."""
+"""Runs servers in their own processes, on loopback, for the length of a `with` block."""
 
 import os
 import socket
@@ -24,13 +24,13 @@ class Server(NamedTuple):
 
 @contextmanager
 def running(arguments, log=None, **environment):
-    """`{port}` in an argument becomes a free port."""
+    """Runs `python -m` with the arguments, in which `{port}` becomes a free port."""
     with socket.create_server(("127.0.0.1", 0)) as spare:
         port = spare.getsockname()[1]
     command = [sys.executable, "-m", *(str(one).replace("{port}", str(port)) for one in arguments)]
     with subprocess.Popen(command, env=os.environ | environment, stderr=log) as process:
         try:
-            while not _answers(port):
+            while not _is_ready(port):
                 if process.poll() is not None:
                     raise RuntimeError(f"{' '.join(command)} ended with {process.returncode}.")
                 time.sleep(0.1)
@@ -43,7 +43,7 @@ def serving(model, *options, log=None, **environment):
     return running(["matchstage", "serve", model, "--port", "{port}", *options], log, **environment)
 
 
-def _answers(port):
+def _is_ready(port):
     connection = HTTPConnection("127.0.0.1", port, timeout=120)
     try:
         connection.request("GET", "/ready")

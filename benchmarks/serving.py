@@ -1,4 +1,4 @@
-"""`matchstage serve` against Cornac's own server, and under swaps, damage and a killed worker."""
+"""Measures `matchstage serve` against Cornac's server, and under swaps, damage and a kill."""
 
 import json
 import os
@@ -33,7 +33,7 @@ def fitted(model, data, name, scratch):
 
 
 def million(data, scratch):
-    """The trained items, and grown ones up to a million."""
+    """Saves a model with the trained items and synthetic ones, a million in all."""
     if (path := scratch / "million.model").exists():
         return path
     model = ms.load(fitted(ms.GRU4RecMatrix(), data, SESSIONS, scratch))
@@ -58,7 +58,7 @@ def session_prefixes(data):
 
 
 def measure(server, requests, rates=()):
-    """With the server on one core and the load on another."""
+    """Runs one client, 32 clients and fixed rates. The server and the load each have one core."""
     everything, tree = sorted(os.sched_getaffinity(0)), psutil.Process(server.process.pid)
     for process in (tree, *tree.children()):
         process.cpu_affinity(everything[:1])
@@ -66,11 +66,11 @@ def measure(server, requests, rates=()):
     try:
         load(server.port, requests, 1)
         alone, many = (load(server.port, requests, SECONDS / n, c) for n, c in ((3, 1), (1, 32)))
-        paced = {r: load(server.port, requests, SECONDS, 256, r) for r in rates if r < many.rate}
+        at_rate = {r: load(server.port, requests, SECONDS, 256, r) for r in rates if r < many.rate}
     finally:
         os.sched_setaffinity(0, everything)
-    assert not any(run.statuses for run in (alone, many, *paced.values()))
-    return alone, many, paced
+    assert not any(run.statuses for run in (alone, many, *at_rate.values()))
+    return alone, many, at_rate
 
 
 def cornac_rates(log, scratch):
@@ -87,9 +87,9 @@ def cornac_rates(log, scratch):
     for threads in (1, 2):
         command = ["gunicorn", "-b", "127.0.0.1:{port}", "--threads", threads, "--log-level=error"]
         with running([*command, "cornac.serving.app:app"], **settings) as server:
-            alone, many, paced = measure(server, requests, [500])
+            alone, many, at_rate = measure(server, requests, [500])
         print(f"Cornac, {threads} threads: {many.rate:,.0f} a second, {alone.rate:,.0f} singly")
-        print(*(f"    at {r:,} a second: {run.percentiles}" for r, run in paced.items()))
+        print(*(f"    at {r:,} a second: {run.percentiles}" for r, run in at_rate.items()))
         rates.append((alone.rate, many.rate))
     return max(alone for alone, _ in rates), max(map(max, rates))
 
@@ -105,16 +105,16 @@ def speed(data, scratch):
         "auto": (fitted(ms.Auto(), data, SESSIONS, scratch), "items", prefixes, 20),
         "gru4rec-matrix, a million items": (million(data, scratch), "items", prefixes, 100),
     }
-    singly, flat_out = cornac_rates(log, scratch)
+    singly, peak = cornac_rates(log, scratch)
     for name, (model, field, values, k) in runs.items():
         requests = [request("/recommend", {field: value, "k": k}) for value in values]
         with serving(model) as server:
-            alone, many, paced = measure(server, requests, RATES)
+            alone, many, at_rate = measure(server, requests, RATES)
         print(
-            f"{name}: {many.rate:,.0f} a second ({many.rate / flat_out:.1f}×), "
+            f"{name}: {many.rate:,.0f} a second ({many.rate / peak:.1f}×), "
             f"{alone.rate:,.0f} singly ({alone.rate / singly:.1f}×)"
         )
-        for rate, run in paced.items():
+        for rate, run in at_rate.items():
             print(f"    at {rate:,} a second: {run.percentiles}", flush=True)
 
 
@@ -167,7 +167,7 @@ def soak(data, scratch):
 
 
 def _same(items, hits):
-    """Items whose scores are within float tolerance may swap, at the list's end too."""
+    """Compares lists. Items with almost equal scores may swap places, even past the list's end."""
     scores = dict(zip(hits.items, hits.scores, strict=True))
     return len(items) == len(hits) and all(
         abs(hit["score"] - score) + abs(scores.get(hit["item"], hits.scores[-1]) - score) < 1e-3

@@ -1,4 +1,4 @@
-"""The service's page, in Chromium."""
+"""Tests the server's page in Chromium."""
 
 import shutil
 
@@ -7,12 +7,15 @@ from playwright.sync_api import expect, sync_playwright
 
 import matchstage as ms
 from benchmarks.servers import serving
-from matchstage.serve.gate import KEY_VARIABLE
+from matchstage.serve.access import KEY_VARIABLE
 from tests.test_serving import KEY, RELEASED
 
 CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
 HOSTILE = "<img src=x onerror=alert(1)> teapot " + "long" * 30
-pytestmark = pytest.mark.skipif(not CHROMIUM, reason="Chromium is not on the PATH.")
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.skipif(not CHROMIUM, reason="Chromium is not on the PATH."),
+]
 
 
 def test_a_history_is_built_by_keyboard_on_a_phone_and_by_mouse(tmp_path):

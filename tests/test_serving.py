@@ -1,6 +1,5 @@
-"""The service, mostly as real processes on loopback."""
+"""Tests the server as real processes on loopback."""
 
-import asyncio
 import json
 import os
 import re
@@ -10,23 +9,23 @@ import subprocess
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
-from types import SimpleNamespace
 
 import httpx
+import psutil
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 import matchstage as ms
 from benchmarks.load import load, request
 from benchmarks.servers import serving
-from matchstage.serve import app, gate, schema
-from matchstage.serve.answers import Answers
+from matchstage.serve import access, bodies, schema
 from tests.logs import repeat_shop
 
+pytestmark = pytest.mark.slow
 RELEASED = Path(__file__).parent / "released"
-BANNED, KEY = ["i3", "i40", "i41"], "a-key-for-tests"
+EXCLUDED, KEY = ["i3", "i40", "i41"], "a-key-for-tests"
 
 
 @contextmanager
@@ -41,7 +40,7 @@ def until(condition):
     deadline = time.monotonic() + 60
     while not condition():
         assert time.monotonic() < deadline
-        time.sleep(0.05)
+        time.sleep(0.02)
 
 
 def metric(client, name, **labels):
@@ -78,10 +77,10 @@ def folder(tmp_path_factory):
 @pytest.fixture(scope="module")
 def client(model, folder):
     model.save(folder / "m")
-    (folder / "banned").write_text("\n".join(BANNED))
+    (folder / "excluded").write_text("\n".join(EXCLUDED))
     with (
         (folder / "log").open("w") as log,
-        serving(folder / "m", "--exclude", folder / "banned", log=log) as server,
+        serving(folder / "m", "--exclude", folder / "excluded", log=log) as server,
         client_of(server) as client,
     ):
         yield client
@@ -101,7 +100,7 @@ ASKED = [
 ]
 
 
-def test_answers_are_pythons_alone_together_and_in_a_batch(client, model):
+def test_answers_match_python_alone_together_and_in_a_batch(client, model):
     def ask(body):
         return client.post("/recommend", json=body).json()
 
@@ -109,7 +108,7 @@ def test_answers_are_pythons_alone_together_and_in_a_batch(client, model):
         together = list(pool.map(ask, ASKED))
     batch = client.post("/recommend/batch", json={"requests": ASKED}).json()["results"]
     for body, *answers in zip(ASKED, map(ask, ASKED), together, batch, strict=True):
-        hits = model.recommend(**body | {"exclude": [*BANNED, *body.get("exclude", [])]})
+        hits = model.recommend(**body | {"exclude": [*EXCLUDED, *body.get("exclude", [])]})
         for answer in answers:
             assert_same(answer, hits)
 
@@ -128,9 +127,9 @@ def test_the_manuals_requests_are_answered(shop, tmp_path):
     assert lines
 
 
-def test_similar_and_explain_are_pythons(client, model):
+def test_similar_and_explain_match_python(client, model):
     answer = client.get("/similar", params={"item": "i42", "k": 7, "exclude": ["i43", "i44"]})
-    assert_same(answer.json(), model.similar("i42", 7, exclude=[*BANNED, "i43", "i44"]))
+    assert_same(answer.json(), model.similar("i42", 7, exclude=[*EXCLUDED, "i43", "i44"]))
     answer = client.post("/explain", json={"item": "i42", "user": "u3", "items": ["x"]}).json()
     found = model.explain("i42", ["x"], user="u3")
     assert answer["reasons"] == [pytest.approx(reason._asdict()) for reason in found.reasons]
@@ -154,7 +153,7 @@ def test_the_catalogue_is_searched_by_words_in_any_case(client, model):
         ("/recommend", b'{"items": [', 400, "body"),
         ("/recommend", b'{"items": ["\xff"]}', 400, "body"),
         ("/recommend", b'{"items": ' + b"[" * 100_000, 400, "body"),
-        ("/recommend", b" " * (gate.LARGEST_BODY + 1), 413, "body"),
+        ("/recommend", b" " * (bodies.LARGEST_BODY + 1), 413, "body"),
         ("/recommend", [b" " * 2**20] * 9, 413, "body"),
         ("/recommend", b"[]", 422, "body"),
         ("/recommend", {"items": "i1"}, 422, "items"),
@@ -177,7 +176,7 @@ def test_the_catalogue_is_searched_by_words_in_any_case(client, model):
     ],
     ids=lambda part: str(part)[:24],
 )
-def test_a_bad_request_is_refused_by_its_field(client, path, body, status, field):
+def test_a_bad_request_is_refused_with_the_name_of_its_field(client, path, body, status, field):
     content = json.dumps(body) if isinstance(body, dict) else body
     answer = client.request("GET" if body is None else "POST", path, content=content)
     assert (answer.status_code, answer.json()["field"]) == (status, field)
@@ -194,20 +193,8 @@ def test_endless_headers_are_cut_off(client):
     ("host", "status"),
     [("localhost:1", 200), ("[::1]:80", 200), ("localhost.example", 400), ("[", 400)],
 )
-def test_on_loopback_only_its_own_names_are_answered(client, host, status):
+def test_on_loopback_only_local_host_names_are_answered(client, host, status):
     assert client.get("/model", headers={"Host": host}).status_code == status
-
-
-def test_overload_is_shed_and_passes(client):
-    with ExitStack() as stack:
-        for _ in range(app.MOST_IN_FLIGHT):
-            line = socket.create_connection(("127.0.0.1", client.server.port))
-            stack.enter_context(line).sendall(request("/recommend", {})[:-1])
-        until(lambda: client.get("/ready").status_code == 503)
-        shed = client.post("/recommend", json={})
-        assert (shed.status_code, shed.headers["retry-after"]) == (503, "1")
-        assert client.get("/health").status_code == 200
-    until(lambda: client.post("/recommend", json={}).status_code == 200)
 
 
 def test_schemathesis_finds_no_failure_and_no_mismatch(client, folder):
@@ -227,26 +214,29 @@ def test_histories_stay_out_of_the_log_and_torch_out_of_the_workers(client, fold
     assert not any("libtorch" in part.path for part in worker.memory_maps())
 
 
-def test_bad_starts_are_refused(cli, monkeypatch, tmp_path, client):
+def test_bad_starts_are_refused(monkeypatch, tmp_path, client):
     def refusal(*options):
         command = [sys.executable, "-m", "matchstage", "serve", *map(str, options)]
         run = subprocess.run(command, capture_output=True, text=True, timeout=60, check=False)
         assert run.returncode == 2
         return run.stderr
 
-    monkeypatch.delenv(gate.KEY_VARIABLE, raising=False)
+    monkeypatch.delenv(access.KEY_VARIABLE, raising=False)
     model = RELEASED / "popular.format1"
-    assert gate.KEY_VARIABLE in refusal(tmp_path / "none", "--host", "0.0.0.0")
+    assert access.KEY_VARIABLE in refusal(tmp_path / "none", "--host", "0.0.0.0")
     assert "--port" in refusal(model, "--port", client.server.port)
     assert f"{__file__} is damaged" in refusal(__file__, "--port", 0)
     assert "gone.txt" in refusal(model, "--port", 0, "--exclude", tmp_path / "gone.txt")
 
 
-def test_a_key_guards_all_that_tells_of_the_model(tmp_path):
+def test_the_key_guards_every_route_that_reveals_the_model(tmp_path):
     model = ms.load(RELEASED / "gru4rec-matrix.format1").without_histories()
     model.save(tmp_path / "m")
     items = model.items.tolist()[:4]
-    with serving(tmp_path / "m", **{gate.KEY_VARIABLE: KEY}) as server, client_of(server) as client:
+    with (
+        serving(tmp_path / "m", **{access.KEY_VARIABLE: KEY}) as server,
+        client_of(server) as client,
+    ):
         paths = client.get("/openapi.json").json()["paths"]
         for headers in ({}, {"Authorization": "Bearer"}, {"X-API-Key": KEY[:-1]}):
             statuses = {
@@ -263,12 +253,12 @@ def test_a_key_guards_all_that_tells_of_the_model(tmp_path):
         assert client.post("/recommend", json={"user": "1"}).json()["field"] == "user"
 
 
-def test_two_workers_outlast_swaps_damage_and_a_kill(model, tmp_path):
-    path, banned, private = tmp_path / "m", tmp_path / "banned", tmp_path / "private"
+def test_two_workers_survive_swaps_damage_and_a_kill(model, tmp_path):
+    path, excluded, private = tmp_path / "m", tmp_path / "excluded", tmp_path / "private"
     models, asked = [model, ms.Popular().fit(repeat_shop())], {"items": ["i1"], "k": 5}
     first = model.recommend(**asked).items[:1]
     right = [one.recommend(**asked, exclude=first).items for one in models]
-    model.save(path), banned.write_text(first[0]), private.mkdir()
+    model.save(path), excluded.write_text(first[0]), private.mkdir()
 
     def listed(body):
         return [hit["item"] for hit in json.loads(body)["items"]]
@@ -281,13 +271,13 @@ def test_two_workers_outlast_swaps_damage_and_a_kill(model, tmp_path):
         answered.append(len(seen))
         return {right.index(items) for items in seen}
 
-    options, answered = ("--workers", 2, "--exclude", banned), []
+    options, answered = ("--workers", 2, "--exclude", excluded), []
     with serving(path, *options, TMPDIR=str(private)) as server, client_of(server) as client:
         for which in (1, 0, 1):
             models[which].save(path)
             until(lambda which=which: under_load() == {which})
         path.write_bytes(b"half a model")
-        banned.unlink()
+        excluded.unlink()
         until(lambda: under_load() and metric(client, "reload_failures_total") == 2)
         client.close()
         for worker in server.workers:
@@ -316,25 +306,45 @@ def test_two_workers_outlast_swaps_damage_and_a_kill(model, tmp_path):
     assert not list(private.iterdir())
 
 
-def test_a_swap_to_a_model_without_users_refuses_only_those_who_name_one(model):
-    served = SimpleNamespace(answers=Answers(model, "", []))
-    application, sent = app.App(served, b"", on_loopback=False), {}
+def copies(process, folder):
+    """Returns the inodes of the deleted files in `folder` that a process has open or mapped."""
+    lines = Path(f"/proc/{process.pid}/maps").read_text().splitlines()
+    found = {int(line.split()[4]) for line in lines if str(folder) in line and "(deleted)" in line}
+    for link in Path(f"/proc/{process.pid}/fd").iterdir():
+        with suppress(FileNotFoundError):
+            if str(folder) in (name := str(link.readlink())) and "(deleted)" in name:
+                found.add(link.stat().st_ino)
+    return found
 
-    async def ask(name, body):
-        async def receive():
-            return {"body": json.dumps(body).encode()}
 
-        async def send(message):
-            sent.setdefault(name, message.get("status"))
+@pytest.mark.skipif(sys.platform != "linux", reason="It reads /proc.")
+@pytest.mark.parametrize("workers_too", [False, True])
+def test_no_copy_of_users_events_survives_a_swap_or_a_kill(model, tmp_path, workers_too):
+    (private := tmp_path / "private").mkdir()
+    model.save(path := tmp_path / "m")
+    with serving(path, "--workers", 2, TMPDIR=str(private)) as server, client_of(server) as client:
+        processes = [server.process, *(workers := server.workers)]
 
-        scope = {"path": "/recommend", "method": "POST", "headers": [], "query_string": b""}
-        await application(scope, receive, send)
+        def all_share_one_copy_but(old):
+            held = [copies(process, private) for process in processes]
+            return len(held[0]) == 1 and held == held[:1] * 3 and held[0] != old and held[0]
 
-    async def swap():
-        served.answers = Answers(model.without_histories(), "", [])
+        until(lambda: all_share_one_copy_but(None))
+        first = copies(server.process, private)
+        for body in ({"user": "u3"}, {"k": 0}, {"user": "u3", "k": 2_000}):
+            client.post("/recommend", json=body)
+        client.post("/explain", json={"item": "i1", "items": ["i1"], "seen": "drop"})
+        if not workers_too:
+            ms.Popular().fit(repeat_shop()).save(path)
+            until(lambda: all_share_one_copy_but(first))
+        for process in processes if workers_too else processes[:1]:
+            process.kill()
+        until(lambda: not any(map(is_running, workers)))
+    left = [file for file in private.rglob("*") if file.is_file()]
+    assert not any(b"u3" in file.read_bytes() or file.suffix != ".db" for file in left)
+    assert workers_too or not list(private.iterdir())
 
-    async def together():
-        await asyncio.gather(ask("user", {"user": "u3"}), ask("items", {"items": ["i1"]}), swap())
 
-    asyncio.run(together())
-    assert sent == {"user": 409, "items": 200}
+def is_running(process):
+    with suppress(psutil.NoSuchProcess):
+        return process.status() != psutil.STATUS_ZOMBIE

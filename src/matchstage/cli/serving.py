@@ -4,7 +4,8 @@ from typing import Annotated
 
 import typer
 
-from matchstage.cli.options import Exclude, ModelFile, limited_to
+from matchstage.cli.options import Exclude, ModelFile
+from matchstage.machine import limited_to
 
 
 def serve(
@@ -15,10 +16,10 @@ def serve(
     port: Annotated[int, typer.Option(min=0, max=65_535, metavar="N", help="0 picks one.")] = 8_000,
     exclude: Exclude = None,
     workers: Annotated[
-        int, typer.Option(min=1, max=1_024, metavar="N", help="Processes, each of one core.")
+        int, typer.Option(min=1, max=1_024, metavar="N", help="Processes, each using one core.")
     ] = 1,
 ) -> None:
-    """Answer over HTTP, with a page to try it. New versions of the files are swapped in."""
+    """Serve a model over HTTP, with a page to try it. Changed files are reloaded."""
     with limited_to(1):
         from matchstage.serve.server import serve
 

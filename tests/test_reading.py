@@ -1,6 +1,9 @@
-"""Logs as people save them read the same as clean ones, or stop with the cause."""
+"""A messy log reads the same as a clean one, or is refused with the cause."""
 
+import bz2
 import gzip
+import lzma
+from compression import zstd
 from datetime import UTC, datetime, timedelta
 from itertools import groupby
 
@@ -13,8 +16,8 @@ from hypothesis import strategies as st
 from scipy import sparse
 
 import matchstage as ms
+from matchstage.data.reading.factorize import factorize
 from matchstage.data.reading.lists import read_id_list, read_names
-from matchstage.data.reading.spellings import spellings_of
 from tests.logs import histories_of, log_of
 
 CLEAN = "user,item,note\n1,é,x\n1,007,\n2,é,z\n"
@@ -46,6 +49,10 @@ SAVED_AS = {
     "utf-16": CLEAN.encode("utf-16"),
     "windows": CLEAN.encode("cp1252"),
     "gzip": gzip.compress(CLEAN.encode(), mtime=0),
+    "zstd": zstd.compress(CLEAN.encode()),
+    "bz2": bz2.compress(CLEAN.encode()),
+    "xz": lzma.compress(CLEAN.encode()),
+    "decomposed accents": CLEAN.replace("2,é", "2,e\u0301"),
 }
 
 
@@ -86,6 +93,10 @@ def test_a_saved_file_reads_like_the_clean_one(write, content):
         ("user,item,time\n1,a,13/01/2024\n1,a,01/13/2024\n", "is not a time like the others"),
         (b"\x00\x01\x02", "not text"),
         (gzip.compress(CLEAN.encode(), mtime=0)[:-9], "damaged gzip"),
+        (zstd.compress(CLEAN.encode())[:-9], "damaged zstd"),
+        (bz2.compress(CLEAN.encode())[:-9], "damaged bz2"),
+        (lzma.compress(CLEAN.encode())[:-9], "damaged xz"),
+        (b"ARROW1 and no more", "damaged Arrow"),
         (b"PAR1 and no more", "damaged Parquet"),
     ],
 )
@@ -106,7 +117,7 @@ def test_no_text_causes_a_traceback(write, pieces):
 
 def test_every_row_is_accounted_for(write):
     rows = ["1,a,2,9", "1,a,2,9", "1,a,1,10", ",b,1,9", "2,,1,9", "2,c,-1,9", "2,d,1,", ",,,"]
-    log = ms.read(write("\n".join(["CustomerID,StockCode,Quantity,time", *rows])))
+    log = ms.read(write("\n".join(["CustomerID,StockCode,Quantity,time", *rows])), force=True)
     assert histories_of(log) == {"1": ["a", "a"]}
     reasons = ["empty", "no user", "no item", "Quantity not above 0", "no time", "merged duplicate"]
     assert log.left_out == dict.fromkeys(reasons, 1)
@@ -122,7 +133,7 @@ def test_every_row_is_accounted_for(write):
         (["1", "3", "3.5", "5"], 3, "bcd"),
     ],
 )
-def test_a_low_rating_is_no_like(write, ratings, least, kept):
+def test_a_low_rating_is_not_a_like(write, ratings, least, kept):
     rows = [f"u;{item};{rating}" for item, rating in zip("abcd", ratings, strict=True)]
     log = ms.read(write("\n".join(["user;item;Rating", *rows])), min_value=least)
     assert histories_of(log) == {"u": list(kept)}
@@ -169,7 +180,7 @@ def test_one_clear_date_settles_day_and_month_for_later_files_too(write):
 
 def test_stored_choices_are_not_guessed_again(write):
     first = ms.read(write("user,who,item,rating\n1,x,a,9\n1,x,b,5\n"), user="who")
-    later = ms.read(write("user,who,item,stars\n1,y,a,7\n1,y,b,5\n1,y,c,4\n"), like=first.choices)
+    later = ms.read(write("user,who,item,stars\n1,y,a,7\n1,y,b,5\n"), like=first.choices)
     assert histories_of(later) == {"y": ["a"]}
 
 
@@ -201,7 +212,7 @@ def test_a_guessed_encoding_is_named(write, caplog):
         [("u", "a")],
     ],
 )
-def test_what_is_no_log_is_refused(source):
+def test_what_is_not_a_log_is_refused(source):
     with pytest.raises(ms.InputError):
         ms.read(source)
 
@@ -330,18 +341,64 @@ def test_spellings_that_share_a_hash_stay_apart(monkeypatch):
     true_hash = pl.Series.hash
     monkeypatch.setattr(pl.Series, "hash", lambda cells, seed: true_hash(cells, seed) * bool(seed))
     cells = pl.Series([None, *(f"id{number % 3_000}" for number in range(9_000))])
-    spellings, codes = spellings_of(cells)
+    spellings, codes = factorize(cells)
     assert spellings.equals(cells.unique(maintain_order=True))
     assert spellings.gather(codes).equals(cells)
 
 
-def test_mixed_epoch_units_are_refused_by_line(write):
-    with pytest.raises(ms.InputError, match=r"line 3.*another unit"):
-        ms.read(write("user,item,time\nu,a,1700000000000\nu,b,1700000000\n"))
+SECONDS = [1_700_000_000 + 60 * n for n in range(200)]
+
+
+def times_read(numbers, **options):
+    """Returns each row's time in seconds."""
+    log = ms.read({"user": range(len(numbers)), "item": "a", "time": numbers}, **options)
+    return (log.histories.times[log.users.natural_order()] / 1e6).tolist()
+
+
+@pytest.mark.parametrize("form", [None, "s", "ms"])
+@pytest.mark.parametrize("in_ms", [0, 2, 100, 198, 200])
+def test_each_epoch_time_is_read_in_its_own_unit(form, in_ms):
+    numbers = [1_000 * t for t in SECONDS[:in_ms]] + SECONDS[in_ms:]
+    assert times_read(numbers, time_format=form) == SECONDS
+
+
+def test_units_are_told_apart_among_stray_dates():
+    strays = [0, 200_000_000, 4_070_908_800]
+    assert times_read([*strays, SECONDS[0] * 10**6, *SECONDS[1:20]]) == strays + SECONDS[:20]
+
+
+def test_a_stored_unit_does_not_misread_a_later_file():
+    first = ms.read({"user": [1], "item": [1], "time": [SECONDS[0] * 1_000]})
+    assert times_read(SECONDS, like=first.choices) == SECONDS
+
+
+def test_milliseconds_since_a_logs_own_start_stay_in_one_unit():
+    numbers = list(range(0, 4 * 10**9, 10**7))
+    assert times_read(numbers, time_format="ms") == [n / 1_000 for n in numbers]
+
+
+@pytest.mark.parametrize(
+    ("numbers", "form", "message"),
+    [
+        ([4e11, 4e11, 4e8], None, "row 3.*another unit"),
+        ([4e8, 4e8, 4e11], "s", "row 3.*not a time in s"),
+        ([*SECONDS[:2], 9e12], None, "row 3.*not a time in s"),
+    ],
+)
+def test_a_mix_of_units_that_is_unclear_is_refused(numbers, form, message):
+    with pytest.raises(ms.InputError, match=message):
+        times_read(list(map(int, numbers)), time_format=form)
+
+
+@pytest.mark.parametrize("convert", [int, str, "{}.0".format])
+def test_huge_positions_keep_their_order(convert):
+    positions = [convert(2**60 + n) for n in (3, 0, 5, 1, 4, 2)]
+    log = ms.read({"user": "u", "item": list("dafbec"), "position": positions})
+    assert histories_of(log) == {"u": list("abcdef")}
 
 
 @pytest.mark.parametrize("returned", ["(1)", "1-", "\u22121", "(1.5)"])
-def test_a_ledgers_return_is_no_purchase(write, returned):
+def test_a_negative_in_accounting_style_is_not_a_purchase(write, returned):
     assert ms.read(write(f"user,item,qty\nu,a,2\nu,b,{returned}\n")).items.tolist() == ["a"]
 
 

@@ -1,4 +1,4 @@
-"""Ids as Python callers give them."""
+"""A recommender accepts ids in any usual Python form, and refuses anything else."""
 
 from decimal import Decimal
 
@@ -9,6 +9,7 @@ import pytest
 import torch
 
 import matchstage as ms
+from matchstage.data.reading.lists import read_id_list
 from tests.logs import log_of
 
 
@@ -41,6 +42,8 @@ def test_any_list_of_ids_bans_them(model, ones):
         1,
         [(1,)],
         [b"1"],
+        {"17850": ["1"]},
+        [2.0**53],
         np.ones((1, 1)),
         pd.DataFrame({"item": [1]}),
         pl.DataFrame({"item": [1]}),
@@ -60,3 +63,32 @@ def test_items_follow_a_stored_history(model):
 def test_a_wrong_option_is_named(model, wrong):
     with pytest.raises(ms.InputError, match=next(iter(wrong))):
         model.recommend(**wrong)
+
+
+def test_exclusions_by_user_are_refused(model):
+    with pytest.raises(ms.InputError, match="not a mapping"):
+        model.recommend_many(exclude={"w": ["2"]})
+
+
+COMPOSED, DECOMPOSED = "caf\u00e9", "cafe\u0301"
+
+
+@pytest.fixture(params=[COMPOSED, DECOMPOSED], ids=["this release", "a release that kept NFD"])
+def accented(request, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr("matchstage.data.vocabulary.normalize", lambda form, text: text)
+        id_ = request.param
+        return ms.Popular().fit(log_of({id_: [id_, "tea"], "v": [id_, "milk"], "w": ["tea"]}))
+
+
+@pytest.mark.parametrize("id_", [COMPOSED, DECOMPOSED])
+def test_either_unicode_composition_finds_an_id(accented, write, id_):
+    assert accented.recommend(user=id_).items == ["milk"]
+    banned = read_id_list(write(id_), accented.items)
+    assert sorted(accented.recommend(exclude=banned).items) == ["milk", "tea"]
+    named = accented.with_catalog({"item": [id_], "name": ["Coffee"]})
+    assert named.recommend(only=[id_]).names == ["Coffee"]
+    updated = ms.update(named, {"user": [id_, "w"], "item": ["milk", id_]})
+    assert (len(updated.users), len(updated.items)) == (3, 3)
+    assert updated.recommend(only=[id_]).names == ["Coffee"]
+    assert sorted(ms.update(accented, forget=[id_]).users.tolist()) == ["v", "w"]

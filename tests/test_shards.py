@@ -1,4 +1,4 @@
-"""The cluster's tasks, run in this process: the results must be one machine's."""
+"""The cluster's tasks, run in this process, give the same results as one machine."""
 
 from collections import Counter
 from datetime import datetime, timedelta
@@ -17,7 +17,7 @@ from tests.logs import histories_of, repeat_shop
 
 
 class InTurn:
-    """Every task runs twice, as after a node's death."""
+    """Stands in for a cluster. Every task runs twice, as it may after a node is lost."""
 
     def width(self, device="cpu"):
         return 2
@@ -27,11 +27,17 @@ class InTurn:
 
 
 def in_files(table, folder, count=3):
-    """Each user's rows are spread over them."""
+    """Writes a table as several Parquet files, with each user's rows spread over them."""
     folder.mkdir()
     for at, rows in enumerate(table.iter_slices(-(-len(table) // count))):
         rows.write_parquet(folder / f"day{at}.parquet")
     return folder
+
+
+def read_on_cluster(log, folder, **options):
+    """Returns the events that a fit on a cluster stores."""
+    model = ms.cluster.fit(InTurn(), ms.Cooccurrence(), log, folder / "c", **options)
+    return ms.Interactions(model.users, model.items, model.histories, model.record.choices)
 
 
 def lists_in(folder):
@@ -57,9 +63,10 @@ LOGS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("sampled", [2**23, 4_000])
 @pytest.mark.parametrize("make", LOGS.values(), ids=LOGS)
-def test_counts_and_lists_are_one_machines(make, sampled, tmp_path, monkeypatch):
+def test_counts_and_lists_match_one_machine(make, sampled, tmp_path, monkeypatch):
     monkeypatch.setattr(interactions, "SAMPLED_EVENTS", sampled)
     log, settings = in_files(make(), tmp_path / "log"), ms.Cooccurrence(top=2_000)
     alone, spread = settings.fit(log), ms.cluster.fit(InTurn(), settings, log, tmp_path / "c")
@@ -89,12 +96,16 @@ def test_a_table_is_cut_to_its_top_after_the_sums(tmp_path):
 def test_untidy_files_are_read_as_one_machine_reads_them(tmp_path, odd_item):
     (log := tmp_path / "log").mkdir()
     days = [datetime(2026, 1, 1) + timedelta(n) for n in range(30)]
-    first = {"User": [*range(29), None], "item": ["1.0"] * 30, "time": days, "rating": [5, 1] * 15}
+    first = {
+        "User": [*range(29), None],
+        "item": ["1.0"] * 30,
+        "time": days,
+        "rating": [5, 5, 1] * 10,
+    }
     second = {"rating": [4] * 3, "time": [*days[:2], None], "ITEM": [odd_item, "2.0", "2.0"]}
     pl.DataFrame(first).write_parquet(log / "1.parquet")
     pl.DataFrame(second | {"user": [" 2", "4.0", "77"]}).write_parquet(log / "2.parquet")
-    spread = ms.cluster.fit(InTurn(), ms.Cooccurrence(), log, tmp_path / "c")
-    stored = ms.Interactions(spread.users, spread.items, spread.histories, spread.record.choices)
+    stored = read_on_cluster(log, tmp_path)
     assert histories_of(stored) == histories_of(ms.read(log))
     assert stored.choices == ms.read(log).choices
 
@@ -140,17 +151,33 @@ def test_a_team_has_a_worker_for_each_large_node(nodes, team):
     assert _team(SimpleNamespace(nodes=lambda: nodes), "cpu") == team
 
 
-def test_a_small_log_is_judged_whole(tmp_path):
+def test_a_small_logs_choices_come_from_all_its_rows(tmp_path):
     rows = {"#": range(400), "item": ["POST", "NA", *"12" * 199], "rating": [5] * 20 + [1] * 380}
     pl.DataFrame(rows | {"price $": 1, "price €": 1}).write_parquet(log := tmp_path / "log.pq")
-    spread = ms.cluster.fit(InTurn(), ms.Cooccurrence(), log, tmp_path / "c", user="#")
+    spread = ms.cluster.fit(InTurn(), ms.Cooccurrence(), log, tmp_path / "c", user="#", force=True)
     assert (len(spread.users), sorted(spread.items.tolist())) == (20, ["1", "2", "NA", "POST"])
 
 
-def test_a_later_shard_in_another_unit_is_refused(tmp_path, monkeypatch):
+@pytest.mark.parametrize("odd", [0, 1])
+def test_a_shard_in_another_time_unit_gets_the_right_times(tmp_path, monkeypatch, odd):
     monkeypatch.setattr("matchstage.cluster.shards.ROWS_A_TASK", 1)
-    for odd in (0, 1):
-        times = [1_700_000_000 * 1_000 ** (user == odd) for user in range(9)]
-        log = {"user": range(9), "item": ["a"] * 9, "time": times}
-        with pytest.raises(ms.InputError, match="--time-format"):
-            ms.cluster.fit(InTurn(), ms.Cooccurrence(), log, tmp_path / "c")
+    times = [1_700_000_000 * 1_000 ** (user == odd) for user in range(9)]
+    log = read_on_cluster({"user": range(9), "item": ["a"] * 9, "time": times}, tmp_path)
+    assert log.histories.times.tolist() == [1_700_000_000 * 10**6] * 9
+
+
+def test_a_log_that_would_lose_most_rows_stops(tmp_path):
+    log = {"user": range(100), "item": ["a"] * 100, "score": [1] * 97 + [5] * 3}
+    with pytest.raises(ms.InputError, match=r"97 of 100 .*--min-value"):
+        read_on_cluster(log, tmp_path)
+    assert len(read_on_cluster(log, tmp_path, min_value=3.5)) == 3
+    ms.Popular().fit(ms.read(log, force=True)).save(tmp_path / "m")
+    with pytest.raises(ms.InputError, match="97 of 100"):
+        ms.cluster.recommend(InTurn(), tmp_path / "m", log, tmp_path / "out")
+    assert not (tmp_path / "out").exists()
+
+
+def test_ids_that_differ_in_unicode_composition_are_one(tmp_path):
+    users = [f"{accent}{n}" for n in range(9) for accent in ("\u00e9", "e\u0301")]
+    log = read_on_cluster({"user": users, "item": ["\u00e9", "e\u0301"] * 9}, tmp_path)
+    assert histories_of(log) == {f"\u00e9{n}": ["\u00e9"] * 2 for n in range(9)}

@@ -1,4 +1,4 @@
-"""Options that several commands share."""
+"""Declares the options that commands share. `--help` imports this, so its imports are lazy."""
 
 import functools
 import inspect
@@ -72,7 +72,7 @@ Seed = Annotated[
 ]
 Device = Annotated[str, typer.Option(metavar="D", help="A PyTorch device, such as cuda.")]
 Budget = Annotated[
-    str | None, typer.Option(metavar="TIME", help="Return the best by then, such as 90s or 10m.")
+    str | None, typer.Option(metavar="TIME", help="A time limit, such as 90s or 10m.")
 ]
 ClusterAddress = Annotated[
     str | None,
@@ -85,7 +85,7 @@ Threads = Annotated[
 
 @dataclass(frozen=True)
 class Reading:
-    """The options of every command that reads a log."""
+    """Holds the options of every command that reads a log."""
 
     user: Annotated[str | None, _column("user", "The column of users or sessions.")] = None
     item: Annotated[str | None, _column("item", "The column of items.")] = None
@@ -110,7 +110,9 @@ class Reading:
     ] = None
     encoding: Annotated[
         str | None,
-        typer.Option("--encoding", metavar="NAME", help="Where it is not UTF or Windows-1252."),
+        typer.Option(
+            "--encoding", metavar="NAME", help="For text that is not UTF or Windows-1252."
+        ),
     ] = None
     ordered: Annotated[
         bool, typer.Option("--ordered", help="The rows are in the order of events.")
@@ -120,7 +122,7 @@ class Reading:
     ] = False
 
     def read(self, path: Path, like: Choices | None = None) -> Interactions:
-        """Read a log, and say how."""
+        """Reads a log with these options, and logs what was read and dropped."""
         from matchstage.data.reading.logs import read
         from matchstage.data.summary import describe_reading
 
@@ -131,10 +133,10 @@ class Reading:
 
 
 def reads_logs(command: Callable[..., None]) -> Callable[..., None]:
-    """Spread a command's `reading` parameter into one option for each field of Reading."""
+    """Replaces a command's `reading` parameter with one option for each field of Reading."""
     fields = inspect.signature(Reading).parameters
     own = [p for p in inspect.signature(command).parameters.values() if p.name != "reading"]
-    spread = [
+    options = [
         inspect.Parameter(
             f"reading_{name}", p.KEYWORD_ONLY, default=p.default, annotation=p.annotation
         )
@@ -146,12 +148,13 @@ def reads_logs(command: Callable[..., None]) -> Callable[..., None]:
         reading = Reading(**{name: given.pop(f"reading_{name}") for name in fields})
         command(reading=reading, **given)
 
-    with_options.__signature__ = inspect.Signature([*own, *spread])  # type: ignore[attr-defined]
-    with_options.__annotations__ = {p.name: p.annotation for p in (*own, *spread)}
+    with_options.__signature__ = inspect.Signature([*own, *options])  # type: ignore[attr-defined]
+    with_options.__annotations__ = {p.name: p.annotation for p in (*own, *options)}
     return with_options
 
 
 def limited_to(threads: int | None) -> AbstractContextManager[None]:
+    """Limits the work inside the block to `threads` threads. None means no limit."""
     if threads:
         # These pools size themselves when their library is first imported.
         os.environ["POLARS_MAX_THREADS"] = os.environ["OPENBLAS_NUM_THREADS"] = str(threads)
@@ -162,17 +165,19 @@ def limited_to(threads: int | None) -> AbstractContextManager[None]:
 
 @contextmanager
 def connected(address: str | None) -> Iterator[Any]:
+    """Gives the cluster at `address`, or None if there is no address."""
     if address is None:
         yield None
         return
     from matchstage.cluster.connection import connect
 
-    # Ray prints of lost nodes where our results go.
+    # Ray reports lost nodes on standard output, where our results go.
     with redirect_stdout(sys.stderr), connect(address) as cluster:
         yield cluster
 
 
 def placed(model: Recommender, device: str) -> Recommender:
+    """Returns the model, ready to score on `device`."""
     if device == "cpu":
         # The models take a while to import.
         return model
@@ -182,7 +187,7 @@ def placed(model: Recommender, device: str) -> Recommender:
 
 
 def time_left(budget: str | None, started: float) -> Callable[[], float | None]:
-    """A budget counts from the command's start, so that reading the log is within it."""
+    """Returns a function that gives the seconds left. Reading the log counts against the budget."""
     from matchstage.models.budget import seconds
 
     end = None if budget is None else started + seconds(budget, "--budget")
@@ -190,6 +195,7 @@ def time_left(budget: str | None, started: float) -> Callable[[], float | None]:
 
 
 def check_output(output: Path, *inputs: Path | None) -> None:
+    """Raises InputError if `output` cannot be written, or is one of the files of `inputs`."""
     check_writable(output)
     files = (file for path in inputs if path for file in files_of(path)[0])
     if output.exists() and any(file.exists() and output.samefile(file) for file in files):

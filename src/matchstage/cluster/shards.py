@@ -1,6 +1,6 @@
-"""A log in many files, dealt by user into shards that one task can read.
+"""Splits a log by user into shards, each small enough for one task to read.
 
-Raw rows are dealt, in their order. So the one reader makes each user's history just as it would
+Raw rows are moved, in their order. So the usual reader builds each user's history just as it would
 from the whole log.
 """
 
@@ -20,13 +20,13 @@ from matchstage.cluster.connection import Cluster
 from matchstage.data.choices import NO_COLUMN, ROLES, ZERO_DECIMALS, Choices
 from matchstage.data.interactions import Interactions
 from matchstage.data.reading.columns import normalised
-from matchstage.data.reading.files import files_of
-from matchstage.data.reading.formats import FAULTS, Part
-from matchstage.data.reading.ids import as_text
-from matchstage.data.reading.logs import REQUIRED, NoEventsError, events_of, open_log, roles_of
-from matchstage.data.reading.reuse import completed
-from matchstage.data.reading.sources import ROW, Source, joined
-from matchstage.data.reading.times import LOWEST
+from matchstage.data.reading.dropped import NoEventsError, describe_loss, no_events_error
+from matchstage.data.reading.files import files_of, is_delta_table
+from matchstage.data.reading.formats import POLARS_ERRORS, Part, scan_delta
+from matchstage.data.reading.ids import id_texts
+from matchstage.data.reading.logs import REQUIRED, events_of, open_log, roles_of
+from matchstage.data.reading.reuse import merge_choices
+from matchstage.data.reading.sources import ROW, Source, join_parts, partition_columns
 from matchstage.errors import InputError
 from matchstage.storage.atomic import write_parquet
 
@@ -40,6 +40,8 @@ notes = logging.getLogger(__name__)
 
 
 class Span(NamedTuple):
+    """Names a range of rows in one file."""
+
     file: Path
     first: int
     rows: int
@@ -47,22 +49,27 @@ class Span(NamedTuple):
 
 @dataclass
 class Shards:
+    """Holds a log that has been split by user, and runs work on each shard."""
+
     cluster: Cluster
     name: str
     pieces: list[Path]
-    """Each holds a run of the log's rows, sorted by shard."""
+    """Each file holds a range of the log's rows, sorted by shard."""
     count: int
     choices: Choices
     later: bool
     """The choices come from an earlier log."""
-    unit_guessed: bool = False
-    """The times are numbers whose unit nobody gave, so each shard must guess the same."""
+    force: bool
+    """Go on even if most rows are dropped."""
     left_out: Counter[str] = field(default_factory=Counter)
     events: int = 0
     """This and `left_out` are known after a `map`."""
 
     def map[R](self, work: Callable[[int, Interactions], R], device: str = "cpu") -> list[R]:
-        """Over the shards that have events. All run again if they read their ids differently."""
+        """Returns `work(shard, log)` for each shard that has events.
+
+        All run again if they read ids differently. Raises InputError if most rows are dropped.
+        """
 
         def task(shard: int) -> tuple[Choices | None, Any, Any, int]:
             try:
@@ -73,31 +80,32 @@ class Shards:
 
         while True:
             found = self.cluster.map(task, range(self.count), device)
-            # If one shard has real ids that are spelled like 2.0, no other may tidy them.
+            # If one shard has real ids that are spelled like 2.0, no other may change them to 2.
             flags: dict[str, Any] = {
                 flag: any(getattr(choices, flag) for choices, *_ in found if choices)
                 for flag in ("verbatim_users", "verbatim_items")
             }
             if (agreed := replace(self.choices, **flags)) == self.choices:
-                self.left_out = sum((Counter(left_out) for _, left_out, *_ in found), Counter())
-                self.events = sum(events for *_, events in found)
-                return [result for choices, _, result, _ in found if choices]
+                break
             self.choices = agreed
+        self.left_out = sum((Counter(left_out) for _, left_out, *_ in found), Counter())
+        self.events = sum(events for *_, events in found)
+        problem = describe_loss(self.name, self.events, self.left_out, self.choices)
+        if problem and not self.force:
+            raise InputError(problem)
+        return [result for choices, _, result, _ in found if choices]
 
-    def settle(self, rows: int) -> None:
-        """A task's worth of users decides what counts as a like, and how times are written."""
-        step, given = max(self.count * ROWS_A_TASK // rows, 1), self.choices
+    def detect_choices(self, rows: int) -> None:
+        """Detects the rating scale and the time format from a task's worth of users."""
+        step = max(self.count * ROWS_A_TASK // rows, 1)
         for first in range(0, self.count, step):
             try:
                 self.choices = self._read(first, first + step).choices
             except NoEventsError as error:
                 self.left_out.update(error.left_out)
             else:
-                numeric = self.choices.time_format in ("s", *LOWEST)
-                self.unit_guessed = numeric and not given.time_format
                 return
-        reasons = ", ".join(f"{count:,} {reason}" for reason, count in self.left_out.items())
-        raise InputError(f"No row of {self.name} is left ({reasons}). Check the columns chosen.")
+        raise no_events_error(self.name, self.left_out, self.choices)
 
     def _read(self, first: int, last: int) -> Interactions:
         wanted = pl.col(SHARD).is_between(first, last, "left")
@@ -109,72 +117,80 @@ class Shards:
                 error.left_out = {f"no {column if role == 'value' else role}": len(rows)}
                 raise error
         source = Source(self.name, rows.drop(SHARD).with_row_index(ROW), [])
-        choices = replace(self.choices, time_format=None) if self.unit_guessed else self.choices
-        log = events_of(source, choices, self.later)
-        if self.unit_guessed and log.choices.time_format != self.choices.time_format:
-            raise InputError(
-                f"Some times of {self.name} are in {self.choices.time_format} and some in "
-                f"{log.choices.time_format}. If not, say which with --time-format."
-            )
-        return log
+        return events_of(source, self.choices, self.later)
 
 
 def dealt(cluster: Cluster, log: Any, given: Choices, like: Choices | None, folder: Path) -> Shards:
-    files, name = _parquet_files(log, given, like, folder)
-    lengths, empties = zip(*map(_footer, files), strict=True)
-    template = joined(list(empties))
-    choices = completed(given, like, template.columns)
-    named = roles_of(name, template.columns, choices)
+    """Splits `log` by user into shards, whose files are written to `folder`.
+
+    `given` holds the options of `read`, and `like` an earlier log's choices.
+    """
+    path, files, name = _parquet_files(log, given, like, folder)
+    lengths, schemas = zip(*(_read_footer(path, file) for file in files), strict=True)
     if not (rows := sum(lengths)):
-        raise InputError(f"{name} has no rows.")
+        raise no_events_error(name, {}, given)
+    template = join_parts(list(schemas))
+    choices = merge_choices(given, like, template.columns)
+    named = roles_of(name, template.columns, choices)
     count = min(max(-(-rows // ROWS_A_TASK), TASKS_A_CORE * cluster.width()), rows)
-    runs = _runs(files, lengths, -(-rows // count))
+    runs = _split_rows(files, lengths, -(-rows // count))
     pieces = [folder / f"piece-{at}.parquet" for at in range(len(runs))]
-    deal = partial(
-        _deal, Part(name, template.select(*named.values()), "row", 1), named["user"], count
+    write = partial(
+        _write_piece, path, Part(name, template.select(*named.values())), named["user"], count
     )
-    filled = set().union(*cluster.map(deal, list(zip(runs, pieces, strict=True))))
+    filled = set().union(*cluster.map(write, list(zip(runs, pieces, strict=True))))
     roles: dict[str, Any] = {
         role: named[role] if role in REQUIRED or named.get(role) in filled else NO_COLUMN
         for role in ROLES
     }
-    shards = Shards(cluster, name, pieces, count, replace(choices, **roles), like is not None)
-    shards.settle(rows)
+    choices = replace(choices, **roles)
+    shards = Shards(cluster, name, pieces, count, choices, like is not None, given.force)
+    shards.detect_choices(rows)
     return shards
 
 
 def _parquet_files(
     log: Any, given: Choices, like: Choices | None, folder: Path
-) -> tuple[list[Path], str]:
-    files, others = files_of(Path(log)) if isinstance(log, str | os.PathLike) else ([], [])
-    if files and not others and all(file.suffix.lower() in (".parquet", ".pq") for file in files):
-        return [file.resolve() for file in files], str(log)
+) -> tuple[Path, list[Path], str]:
+    """Returns a path, its Parquet files and the log's name. Other formats are converted first."""
+    copy = folder / "log.parquet"
     if isinstance(log, Interactions):
         raise InputError("A cluster reads the log itself. Give its folder, or its table.")
+    if isinstance(log, str | os.PathLike):
+        if is_delta_table(Path(log)):
+            with scan_delta(Path(log)) as rows:
+                rows.sink_parquet(copy)
+            return copy, [copy], str(log)
+        files, others = files_of(Path(log))
+        if not others and all(file.suffix.lower() in (".parquet", ".pq") for file in files):
+            # Links are not followed, since the folder names may hold partition columns.
+            return Path(log).absolute(), [file.absolute() for file in files], str(log)
     source = open_log(log, given, like)
-    notes.info(f"{source.name} is not Parquet alone, so this machine has read it whole.")
-    source.table.drop(ROW).write_parquet(copy := folder / "log.parquet")
-    return [copy], source.name
+    notes.info(f"{source.name} is not all Parquet, so this machine has read it whole.")
+    source.table.drop(ROW).write_parquet(copy)
+    return copy, [copy], source.name
 
 
-def _footer(file: Path) -> tuple[int, Part]:
-    with _reading(file) as rows:
-        empty = Part(str(file), rows.clear().collect(), "row", 1)
-        return rows.select(pl.len()).collect().item(), empty
+def _read_footer(path: Path, file: Path) -> tuple[int, Part]:
+    """Returns a file's count of rows, and an empty table with its columns."""
+    with _scan(path, file) as rows:
+        return rows.select(pl.len()).collect().item(), Part(str(file), rows.clear().collect())
 
 
 @contextmanager
-def _reading(file: Path) -> Iterator[pl.LazyFrame]:
+def _scan(path: Path, file: Path) -> Iterator[pl.LazyFrame]:
     try:
-        yield pl.scan_parquet(file, glob=False, hive_partitioning=False)
-    except FAULTS as error:
+        # Polars' own partition columns would turn the id 007 into 7.
+        rows = pl.scan_parquet(file, glob=False, hive_partitioning=False)
+        yield rows.with_columns(partition_columns(path, file, rows.collect_schema().names()))
+    except POLARS_ERRORS as error:
         raise InputError(
             f"Cannot read {file} as Parquet ({error}). Every node must see it whole, at this path."
         ) from error
 
 
-def _runs(files: list[Path], lengths: tuple[int, ...], size: int) -> list[list[Span]]:
-    """The log in runs of `size` rows, which cut large files and join small ones."""
+def _split_rows(files: list[Path], lengths: tuple[int, ...], size: int) -> list[list[Span]]:
+    """Cuts the log into runs of `size` rows, splitting large files and joining small ones."""
     runs, room = list[list[Span]](), 0
     for file, length in zip(files, lengths, strict=True):
         first = 0
@@ -186,20 +202,20 @@ def _runs(files: list[Path], lengths: tuple[int, ...], size: int) -> list[list[S
     return runs
 
 
-def _deal(template: Part, user: str, shards: int, task: tuple[list[Span], Path]) -> set[str]:
-    """Returns the columns that have any value."""
+def _write_piece(
+    path: Path, template: Part, user: str, shards: int, task: tuple[list[Span], Path]
+) -> set[str]:
+    """Writes a run of rows, sorted by shard. Returns the columns that have any value."""
     wanted, parts = set(map(normalised, template.table.columns)), [template]
-    for path, first, length in task[0]:
-        with _reading(path) as rows:
+    for file, first, length in task[0]:
+        with _scan(path, file) as rows:
             own, names = rows.collect_schema(), template.table.columns
             if not set(names) <= set(own):
                 names = [name for name in own if normalised(name) in wanted]
-            parts.append(
-                Part(str(path), rows.select(names).slice(first, length).collect(), "row", 1)
-            )
-    table = joined(parts)
-    # Spellings that could be one user's go together. Rows with no user go anywhere.
-    key = as_text(Source(template.name, table, []), user).str.strip_chars()
+            parts.append(Part(str(file), rows.select(names).slice(first, length).collect()))
+    table = join_parts(parts)
+    # Spellings that could be one user's go to one shard. Rows with no user go anywhere.
+    key = id_texts(table[user], template.name).str.strip_chars().str.normalize("NFC")
     key = key.replace("", None).str.replace(ZERO_DECIMALS, "$1")
     anywhere = pl.int_range(len(table), dtype=pl.UInt64, eager=True)
     shard = (key.hash().zip_with(key.is_not_null(), anywhere) % shards).alias(SHARD)

@@ -1,4 +1,4 @@
-"""How a log was read. A model stores these choices, so later files are read the same way."""
+"""The options that a log is read with. A model stores them, and reads later files the same way."""
 
 from dataclasses import dataclass
 
@@ -12,7 +12,10 @@ ZERO_DECIMALS = r"^(-?\d+)[.,]0+$"
 
 @dataclass(frozen=True)
 class Choices:
-    """None means "work it out" on the way in, and "the log has none" on the way out."""
+    """Says which columns of a log are used, and how they are parsed. See `read` for each option.
+
+    Before a log is read, None means "detect it". Afterwards it means "the log has none".
+    """
 
     user: str | None = saved("user", default=None)
     item: str | None = saved("item", default=None)
@@ -20,6 +23,8 @@ class Choices:
     position: str | None = saved("position", default=None)
     value: str | None = saved("value", default=None)
     min_value: float | None = saved("min_value", default=None)
+    guessed_min_value: bool = saved("guessed_min_value", default=False)
+    """`min_value` was worked out from a rating scale, and the user did not give it."""
     time_format: str | None = saved("time_format", default=None)
     encoding: str | None = saved("encoding", default=None)
     ordered: bool = saved("ordered", default=False)
@@ -28,4 +33,6 @@ class Choices:
     """The time column was left out on purpose, so none is looked for in later files."""
     verbatim_users: bool = saved("verbatim_users", default=False)
     verbatim_items: bool = saved("verbatim_items", default=False)
-    """The column has real ids spelled like `2.0` or `NA`, so nothing in it is tidied."""
+    """The column has real ids spelled like `2.0` or `NA`, so its ids are kept as written."""
+    force: bool = saved(None, default=False, compare=False)
+    """Go on even if most rows are dropped. This holds for one read, and is never carried over."""

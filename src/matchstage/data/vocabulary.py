@@ -1,72 +1,79 @@
-"""The edge between outside ids, which are text, and dense row numbers."""
+"""Maps ids, which are text, to dense row numbers and back."""
 
 import re
 import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from unicodedata import is_normalized, normalize
 
 import numpy as np
 
 from matchstage.arrays import INT64, Ints, plain, read_only
 from matchstage.data.choices import ZERO_DECIMALS
-from matchstage.data.histories import Histories
 from matchstage.kernels import kernel
-from matchstage.ragged import offsets_of
+from matchstage.ragged import Ragged, offsets_of
 from matchstage.storage.parts import saved
 
 UNKNOWN = -1
 _END, _END_AS_TEXT = 0xFF, "\udcff"
-"""A byte that UTF-8 never has."""
+"""A byte that UTF-8 never has, so it can mark the end of each text."""
 _CRC_STEPS = np.array([zlib.crc32(bytes([byte]), 0xFFFFFFFF) ^ 0xFFFFFFFF for byte in range(256)])
 
 
 @dataclass(frozen=True, eq=False)
 class Texts:
-    """Strings packed end to end, so that millions of them open by memory map."""
+    """Holds strings end to end in one array, so that millions of them open by memory map."""
 
     utf8: Ints = saved("utf8")
     offsets: Ints = saved("offsets")
 
     @classmethod
     def of(cls, texts: Sequence[str]) -> Texts:
-        utf8, offsets = _packed(texts, "strict")
-        return cls(utf8, offsets)
+        """Packs a list of strings."""
+        return cls(*_pack(texts, "strict"))
 
     def __len__(self) -> int:
         return len(self.offsets) - 1
 
     def take(self, rows: Ints) -> list[str]:
-        ended: bytes = _with_ends(*self.arrays, plain(rows, INT64)).tobytes()
+        """Returns the strings at these rows."""
+        ended: bytes = _join_with_end_marks(*self.arrays, plain(rows, INT64)).tobytes()
         return ended.decode(errors="surrogateescape").split(_END_AS_TEXT)[:-1]
 
     @cached_property
     def arrays(self) -> tuple[Ints, Ints]:
-        """For kernels."""
+        """The bytes and offsets, in the types that the compiled kernels take."""
         return read_only(self.utf8), read_only(np.asarray(self.offsets, INT64))
 
     def picked(self, rows: Ints) -> Texts:
-        """A negative row gives an empty text."""
-        spans = Histories(self.offsets, self.utf8).take(rows)
-        return Texts(spans.items, spans.offsets)
+        """Returns the strings at these rows, still packed. A negative row gives an empty one."""
+        spans = Ragged(self.offsets, self.utf8).take(rows)
+        return Texts(spans.values, spans.offsets)
 
     def tolist(self) -> list[str]:
+        """Returns all the strings, in the order of their rows."""
         return self.take(np.arange(len(self)))
 
 
 @dataclass(frozen=True, eq=False)
 class Vocabulary(Texts):
-    """Distinct ids, numbered in the order of their checksums.
+    """Holds distinct ids, numbered in the order of their checksums.
 
     Ties between scores go to the lower row. This order makes that rule fixed, independent of the
     order of the log, and unrelated to popularity, which sorted or first-seen ids often follow.
+
+    Ids that differ only in Unicode composition (é as one character or two) are one id, kept as NFC.
     """
 
     keys: Ints = saved("keys")
+    """The checksum of each id, ascending."""
 
     @classmethod
     def number(cls, ids: Sequence[str]) -> tuple[Vocabulary, Ints]:
-        """The vocabulary of `ids`, which may repeat, and the row of each."""
+        """Returns the vocabulary of `ids`, which may repeat, and the row of each."""
+        if not "".join(ids).isascii():
+            ids = [normalize("NFC", id_) for id_ in ids]
         distinct = list(dict.fromkeys(ids))
         keys = _checksums(*(texts := Texts.of(distinct)).arrays)
         order = np.argsort(keys)
@@ -80,19 +87,37 @@ class Vocabulary(Texts):
         return cls(**vars(texts.picked(order)), keys=keys[order]), rows
 
     def subset(self, rows: Ints) -> Vocabulary:
-        """The ids at these ascending rows, which keep their order."""
+        """Returns the ids at these ascending rows, which keep their order."""
         return Vocabulary(**vars(self.picked(rows)), keys=self.keys[rows])
 
     def rows(self, ids: Sequence[str]) -> Ints:
-        """The row of each id, or UNKNOWN."""
+        """Returns the row of each id, or UNKNOWN."""
         if not len(ids):
             return np.empty(0, np.int32)
-        asked = _packed(ids, "surrogatepass")
-        rows: Ints = _find(*self.arrays, read_only(self.keys), *asked, _checksums(*asked))
+        rows, is_ascii = self._exact_rows(ids)
+        if not is_ascii and len(unknown := np.flatnonzero(rows < 0)):
+            composed = [normalize("NFC", ids[at]) for at in unknown.tolist()]
+            found = self._exact_rows(composed)[0]
+            decomposed = [self._decomposed_rows.get(id_, UNKNOWN) for id_ in composed]
+            rows[unknown] = np.where(found >= 0, found, decomposed)
         return rows
 
+    def _exact_rows(self, ids: Sequence[str]) -> tuple[Ints, bool]:
+        """Returns the rows that match byte for byte, and whether all of `ids` are ASCII."""
+        asked = _pack(ids, "surrogatepass")
+        rows = _find(*self.arrays, read_only(self.keys), *asked, _checksums(*asked))
+        return rows, asked[0].tobytes().isascii()
+
+    @cached_property
+    def _decomposed_rows(self) -> dict[str, int]:
+        """The rows of ids that are not in NFC, by their NFC form. Only older models have any."""
+        if is_normalized("NFC", self.utf8.tobytes().decode()):
+            return {}
+        ids = enumerate(self.tolist())
+        return {normalize("NFC", id_): row for row, id_ in ids if not is_normalized("NFC", id_)}
+
     def find(self, ids: Sequence[str], verbatim: bool) -> Ints:
-        """As `rows`, but unless `verbatim`, `17850.0` finds `17850`, as it does in a log."""
+        """Works as `rows`, but unless `verbatim`, `17850.0` finds `17850`, as it does in a log."""
         rows = self.rows(ids)
         if not verbatim and len(unknown := np.flatnonzero(rows < 0)):
             whole = [re.sub(ZERO_DECIMALS, r"\1", ids[at]) for at in unknown.tolist()]
@@ -100,13 +125,13 @@ class Vocabulary(Texts):
         return rows
 
     def natural_order(self) -> Ints:
-        """Rows in the order that people expect: by text, with 9 before 10."""
+        """Returns the rows in the order that people expect: by text, with 9 before 10."""
         ids = self.tolist()
         keys = [id_.rjust(20) if id_.isdigit() else id_ for id_ in ids]
         return np.array(sorted(range(len(ids)), key=keys.__getitem__), np.int64)
 
 
-def _packed(texts: Sequence[str], errors: str) -> tuple[Ints, Ints]:
+def _pack(texts: Sequence[str], errors: str) -> tuple[Ints, Ints]:
     joined = "".join(texts)
     each = texts if joined.isascii() else (text.encode(errors=errors) for text in texts)
     offsets = offsets_of(np.fromiter(map(len, each), INT64, len(texts)))
@@ -114,7 +139,7 @@ def _packed(texts: Sequence[str], errors: str) -> tuple[Ints, Ints]:
 
 
 @kernel
-def _with_ends(utf8: Ints, offsets: Ints, rows: Ints) -> Ints:
+def _join_with_end_marks(utf8: Ints, offsets: Ints, rows: Ints) -> Ints:
     size = len(rows)
     for row in rows:
         size += offsets[row + 1] - offsets[row]
@@ -128,7 +153,7 @@ def _with_ends(utf8: Ints, offsets: Ints, rows: Ints) -> Ints:
 
 @kernel
 def _checksums(utf8: Ints, offsets: Ints) -> Ints:
-    """zlib's CRC-32 of each text."""
+    """Returns zlib's CRC-32 of each text."""
     keys = np.empty(len(offsets) - 1, np.uint32)
     for row in range(len(keys)):
         key = 0xFFFFFFFF
@@ -140,6 +165,7 @@ def _checksums(utf8: Ints, offsets: Ints) -> Ints:
 
 @kernel
 def _find(utf8: Ints, offsets: Ints, keys: Ints, asked: Ints, starts: Ints, sums: Ints) -> Ints:
+    """Returns the row of each asked text, by a binary search for its checksum."""
     found = np.full(len(sums), UNKNOWN, np.int32)
     for at, key in enumerate(sums):
         row, span, size = 0, len(keys), starts[at + 1] - starts[at]

@@ -1,1 +1,1 @@
-"""From files and tables, as people really save them, to Interactions."""
+"""Reads logs, catalogues and id lists from files and tables. Start at logs.py."""

@@ -1,7 +1,8 @@
-"""Which column is the user, the item, the time: from a flag, or from its usual name."""
+"""Finds the user, item, time and other columns, from a flag or by their usual names."""
 
 import re
 from collections.abc import Mapping, Sequence
+from unicodedata import normalize
 
 from matchstage.data.choices import NO_COLUMN
 from matchstage.errors import InputError
@@ -30,27 +31,29 @@ ID_ENDINGS = ("id", "code", "no", "number", "key")
 
 
 def normalised(name: str) -> str:
-    """A column's name without case, spaces or punctuation."""
-    return re.sub(r"[\W_]+", "", name.casefold())
+    """Returns a column's name without case, spaces or punctuation."""
+    return re.sub(r"[\W_]+", "", normalize("NFC", name).casefold())
 
 
 def is_rating(name: str) -> bool:
+    """Says whether a column has one of the usual names for ratings."""
     return normalised(name) in RATINGS.split()
 
 
 def candidates(role: str, columns: Sequence[str], given: str | None = None) -> list[str]:
-    """The columns with the best claim to a role."""
+    """Returns the columns that best match a role's usual names, or the name `given`."""
+    by_name: dict[str, list[str]] = {}
+    for column in columns:
+        by_name.setdefault(normalised(column), []).append(column)
     if given is not None:
-        return [c for c in columns if c == given] or [
-            c for c in columns if normalised(c) == normalised(given)
-        ]
+        return [c for c in columns if c == given] or by_name.get(normalised(given), [])
     endings = ID_ENDINGS if role in ("user", "item") else ()
     for group in USUAL_NAMES[role]:
         found: list[str] = []
         for stem in group.split():
-            # product_id beside product is the id beside the name.
-            coded = [c for c in columns if normalised(c) in [stem + ending for ending in endings]]
-            found += coded or [c for c in columns if normalised(c) == stem]
+            # Where there are both product_id and product, the second holds names.
+            ids = [column for ending in endings for column in by_name.get(stem + ending, [])]
+            found += ids or by_name.get(stem, [])
         if found:
             return found
     return []
@@ -59,9 +62,12 @@ def candidates(role: str, columns: Sequence[str], given: str | None = None) -> l
 def choose(
     source: str, columns: Sequence[str], given: Mapping[str, str | None], required: Sequence[str]
 ) -> dict[str, str]:
-    """The column for each role in `given` that has one."""
+    """Returns the column for each role in `given` that has one.
+
+    Raises InputError if a role has several candidates, or if a required or named column is missing.
+    """
     chosen: dict[str, str] = {}
-    # Named columns are settled first, so that no other role guesses them.
+    # Named columns are assigned first, so that no other role guesses them.
     for role in sorted(given, key=lambda role: given[role] is None):
         name = given[role]
         if name == NO_COLUMN and role not in required:

@@ -1,4 +1,4 @@
-"""Delimited text to a table of strings: find the header, then parse strictly."""
+"""Parses CSV and other delimited text as strings: finds the header, then parses strictly."""
 
 import csv
 import io
@@ -9,18 +9,20 @@ from itertools import islice
 
 import polars as pl
 
+from matchstage.data.reading.limits import MAX_COLUMNS, check_shape
 from matchstage.errors import InputError
 
 SEPARATORS = ",;\t|"
 HEADER_SEARCH_LINES = 100
+WIDE_COLUMNS = 20
 MOVIELENS_HEADER = b"user\titem\trating\ttimestamp\n"
 
 type Recognise = Callable[[Sequence[str]], int]
-"""How many of the wanted columns a row names."""
+"""Counts how many of the wanted columns a row names. It is used to find the header."""
 
 
 class NoHeaderError(InputError):
-    pass
+    """The text has no row that could be a header."""
 
 
 @dataclass(frozen=True)
@@ -31,23 +33,26 @@ class Header:
 
 
 def parse(data: bytes, source: str, recognise: Recognise) -> tuple[pl.DataFrame, int]:
-    """The table, and the line number of its first row."""
+    """Returns the table, and the line number of its first row."""
     added = 0
     first = io.BytesIO(data).readline().strip().split(b"::")
     if len(first) == 4 and first[0].isdigit():
         data, added = MOVIELENS_HEADER + data.replace(b"::", b"\t"), 1
     header = _find_header(data, source, recognise)
+    if len(header.names) > WIDE_COLUMNS:
+        # Counting lines takes time, and blank lines cost little memory in a narrow table.
+        check_shape(source, len(header.names), data.count(b"\n"), len(data))
     body = io.BytesIO(data)
     for _ in islice(body, header.line):
         pass
-    table = _parse_quickly(data, body.tell(), header)
+    table = _parse_with_polars(data, body.tell(), header)
     if table is None:
-        table = _parse_carefully(body.read(), header, source)
+        table = _parse_with_csv(body.read(), header, source)
     return table, header.line + 1 - added
 
 
 def _find_header(data: bytes, source: str, recognise: Recognise) -> Header:
-    """The first row that names most of our columns. Titles and notes above it name fewer."""
+    """Returns the first row that names most of our columns. Titles above it name fewer."""
     best: tuple[int, int, Header] | None = None
     for number, line in enumerate(islice(io.BytesIO(data), HEADER_SEARCH_LINES), 1):
         for separator in SEPARATORS:
@@ -56,12 +61,12 @@ def _find_header(data: bytes, source: str, recognise: Recognise) -> Header:
                 delimiter=separator,
                 skipinitialspace=True,
             )
-            names = [name.strip() for name in next(reader, [])]
-            claim = (recognise(names), sum(map(bool, names)))
-            if claim[1] and (best is None or claim > best[:2]):
-                best = (*claim, Header(number, separator, names))
+            names = [name.strip() for name in next(reader, [])[: MAX_COLUMNS + 1]]
+            score = (recognise(names), sum(map(bool, names)))
+            if score[1] and (best is None or score > best[:2]):
+                best = (*score, Header(number, separator, names))
     if best is None:
-        raise NoHeaderError(f"{source} is empty. It needs a header row and then one row an event.")
+        raise NoHeaderError(f"{source} has no header in its first {HEADER_SEARCH_LINES} lines.")
     known, _, header = best
     if not known and any(name.isdigit() for name in header.names):
         raise NoHeaderError(
@@ -72,19 +77,19 @@ def _find_header(data: bytes, source: str, recognise: Recognise) -> Header:
 
 
 def _distinct(names: Sequence[str]) -> list[str]:
-    """Names for Polars, which refuses repeats. Trailing spaces keep a repeat an ambiguity."""
+    """Pads repeated names with spaces. Polars refuses repeats, and `choose` must see them."""
     return [name + " " * names[:at].count(name) for at, name in enumerate(names)]
 
 
-def _parse_quickly(data: bytes, start: int, header: Header) -> pl.DataFrame | None:
-    """Polars' reading, or None where it fails or may be wrong."""
+def _parse_with_polars(data: bytes, start: int, header: Header) -> pl.DataFrame | None:
+    """Parses fast. Returns None if Polars fails or may be wrong."""
     schema = dict.fromkeys(_distinct(header.names), pl.String)
     read = partial(pl.read_csv, data, has_header=False, skip_lines=header.line)
     try:
         table = read(separator=header.separator, schema=schema)
         if data.find(b'"', start) < 0 and not table[:, -1].has_nulls():
             return table
-        # Polars pads a short row and passes over a stray quote, both in silence.
+        # Polars pads a short row and ignores a stray quote, both silently.
         lines = read(separator="\0", quote_char=None, schema={"line": pl.String})
         cell = f'(?:"(?:[^"]|"")*"|[^"{header.separator}]*)'
         well_formed = f"^{cell}(?:[{header.separator}]{cell}){{{table.width - 1}}}$"
@@ -93,8 +98,8 @@ def _parse_quickly(data: bytes, start: int, header: Header) -> pl.DataFrame | No
         return None
 
 
-def _parse_carefully(rows: bytes, header: Header, source: str) -> pl.DataFrame:
-    """The standard library's reading: slower, but it knows each row's line and length."""
+def _parse_with_csv(rows: bytes, header: Header, source: str) -> pl.DataFrame:
+    """Parses with the standard library, which is slower but knows each row's line and length."""
     schema = dict.fromkeys(_distinct(header.names), pl.String)
 
     def table(quoted: bool) -> pl.DataFrame:
@@ -113,7 +118,7 @@ def _parse_carefully(rows: bytes, header: Header, source: str) -> pl.DataFrame:
 
 
 class _StrayQuoteError(InputError):
-    pass
+    """A quote is unclosed, or in the middle of a cell."""
 
 
 def _checked_rows(
@@ -139,11 +144,11 @@ def _checked_rows(
             if filled > width or (filled and len(row) < named):
                 raise InputError(
                     f"Line {line} of {source} has {len(row)} fields and the header has {width}: "
-                    f"{text[:80]!r}. Mend or remove that line."
+                    f"{text[:80]!r}. Fix or remove that line."
                 )
             yield [cell or None for cell in row[:width]] + [None] * (width - len(row))
             line = header.line + reader.line_num + 1
     except csv.Error as error:
         raise _StrayQuoteError(
-            f"Line {line} of {source} has a stray or unclosed quote ({error}). Mend that line."
+            f"Line {line} of {source} has a stray or unclosed quote ({error}). Fix that line."
         ) from error

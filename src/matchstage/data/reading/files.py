@@ -1,40 +1,92 @@
-"""The files that a path stands for: itself, a folder's, or a pattern's."""
+"""Lists the files that a path stands for: one file, a folder or a glob pattern."""
 
 import glob
 import re
+from fnmatch import fnmatchcase
+from itertools import takewhile
 from pathlib import Path
+from urllib.parse import unquote
 
 from matchstage.errors import InputError
 
 SUFFIXES = (
-    ".csv", ".tsv", ".txt", ".dat", ".gz", ".parquet", ".pq", ".jsonl", ".ndjson", ".json",
+    ".csv", ".tsv", ".txt", ".dat", ".jsonl", ".ndjson", ".json",
+    ".gz", ".zst", ".zstd", ".bz2", ".xz",
+    ".parquet", ".pq", ".arrow", ".arrows", ".feather", ".ipc",
     ".xlsx", ".xlsm", ".xlsb", ".xls", ".ods",
 )  # fmt: skip
-HIDDEN = (".", "_", "~$")
-"""How the system's, Spark's and Excel's own files begin."""
+HIDDEN = re.compile(r"\.|~\$|_[^=]*$")
+"""Matches the system's, Excel's and Spark's own files and folders, such as `_temporary`."""
+PARTITION = re.compile(r"([^=]+)=(.*)")
+NULL_PARTITION = "__HIVE_DEFAULT_PARTITION__"
 
 
 def files_of(path: Path) -> tuple[list[Path], list[Path]]:
-    """In the order of their names. Then the files of a folder that are no kind of table."""
+    """Returns the table files in the order of their names, and a folder's other files.
+
+    Raises InputError if a folder or pattern has no table file, or reaches into a Delta table.
+    """
     if path.is_dir():
-        found = [
-            file
-            for file in sorted(path.rglob("*"), key=_in_order)
-            if file.is_file()
-            and not any(p.startswith(HIDDEN) for p in file.relative_to(path).parts)
-        ]
+        found = _visible_files(path)
         tables = [file for file in found if file.suffix.lower() in SUFFIXES]
+        others = [file for file in found if file.suffix.lower() not in SUFFIXES]
+        if is_delta_table(path):
+            return tables, []
         if not tables:
             raise InputError(f"The folder {path} has no CSV, Parquet, Excel or JSON Lines file.")
-        return tables, [file for file in found if file.suffix.lower() not in SUFFIXES]
-    if path.exists() or not glob.has_magic(str(path)):
+    elif path.exists() or not glob.has_magic(str(path)):
         return [path], []
-    matches = map(Path, glob.glob(str(path), recursive=True))  # noqa: PTH207
-    if not (found := [m for m in matches if m.is_file() and not m.name.startswith("~$")]):
-        raise InputError(f"No file matches {path}.")
-    return sorted(found, key=_in_order), []
+    else:
+        tables, others = _matching_files(path), []
+    folders = {
+        parent
+        for folder in {f.parent.resolve() for f in tables}
+        for parent in (folder, *folder.parents)
+    }
+    if delta := next(filter(is_delta_table, sorted(folders)), None):
+        raise InputError(
+            f"{path} takes files from the Delta table {delta}, and those may hold deleted rows. "
+            "Give the table's own folder."
+        )
+    return tables, others
 
 
-def _in_order(path: Path) -> list[str]:
-    """day9 comes before day10."""
+def is_delta_table(path: Path) -> bool:
+    """Says whether a folder is a Delta table, where only its log knows which rows still count."""
+    return (path / "_delta_log").is_dir()
+
+
+def partition_values(file: Path) -> dict[str, str | None]:
+    """Returns the columns that Hive partitioning keeps in folder names, as in `date=2024-01-01`."""
+    folders = takewhile(bool, map(PARTITION.fullmatch, reversed(file.parent.parts)))
+    pairs = (folder.groups() for folder in folders if folder)
+    return {unquote(key): None if text == NULL_PARTITION else unquote(text) for key, text in pairs}
+
+
+def _visible_files(folder: Path) -> list[Path]:
+    return [
+        file
+        for file in sorted(folder.rglob("*"), key=_natural_key)
+        if file.is_file() and not any(map(HIDDEN.match, file.relative_to(folder).parts))
+    ]
+
+
+def _matching_files(pattern: Path) -> list[Path]:
+    """A hidden name counts only where the pattern asks for one. A partition gives all its files."""
+    asked_for = [part for part in pattern.parts if HIDDEN.match(part)]
+    found = set()
+    for match in map(Path, glob.glob(str(pattern), recursive=True)):  # noqa: PTH207
+        hidden = filter(HIDDEN.match, match.parts)
+        if all(any(fnmatchcase(name, part) for part in asked_for) for name in hidden):
+            if match.is_file():
+                found.add(match)
+            elif PARTITION.fullmatch(match.name):
+                found.update(_visible_files(match))
+    if not found:
+        raise InputError(f"No file matches {pattern}.")
+    return sorted(found, key=_natural_key)
+
+
+def _natural_key(path: Path) -> list[str]:
+    """Sorts day9 before day10."""
     return [part.zfill(20) if part.isdigit() else part for part in re.split(r"(\d+)", str(path))]

@@ -1,102 +1,124 @@
-"""One file's bytes as tables, by what they hold: Parquet, a workbook, JSON or delimited text."""
+"""Reads one file as tables. Its format is known by its content, not by its name."""
 
 import io
-import json
 import logging
+import os
 import re
+import zipfile
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
 from typing import NamedTuple
 
 import polars as pl
 
-from matchstage.data.reading import delimited
-from matchstage.data.reading.text import as_utf8
+from matchstage.data.reading import delimited, json_records
+from matchstage.data.reading.text import (
+    ARROW,
+    ARROW_STREAM,
+    PARQUET,
+    WORKBOOKS,
+    as_utf8,
+    read_bytes,
+)
+from matchstage.data.reading.workbooks import visible_sheets
 from matchstage.errors import InputError
+from matchstage.storage.archive import MANIFEST
 
-WORKBOOKS = b"PK\x03\x04", b"\xd0\xcf\x11\xe0"
 JSON = re.compile(rb'\s*(\[\s*)?\{\s*"')
-FAULTS = pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError
+EMPTY = re.compile(rb"\s*+(\[\s*+\]\s*+)?")
+POLARS_ERRORS = pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError
+COLUMNAR = {
+    PARQUET: ("Parquet", pl.read_parquet),
+    ARROW: ("Arrow", pl.read_ipc),
+    ARROW_STREAM: ("Arrow", pl.read_ipc_stream),
+}
 
+# Without this, Polars panics on a column whose time zone is a fixed offset such as +05:30.
+os.environ.setdefault("POLARS_IGNORE_TIMEZONE_PARSE_ERROR", "1")
 notes = logging.getLogger(__name__)
 
 
 class Part(NamedTuple):
+    """Holds the table of one file or sheet, and what is needed to point at one of its rows."""
+
     name: str
     table: pl.DataFrame
-    unit: str
-    first: int
-    """The number of the first row, in that unit."""
+    unit: str = "row"
+    """What a row is called in messages: line, row or record."""
+    first: int = 1
+    """The number of the first row."""
 
 
-def parts_of(
-    data: bytes, name: str, recognise: delimited.Recognise, encoding: str | None
-) -> list[Part]:
-    if data.startswith(b"PAR1"):
-        try:
-            return [Part(name, pl.read_parquet(data), "row", 1)]
-        except FAULTS as error:
-            raise InputError(
-                f"{name} is a damaged Parquet file ({error}). Copy it again."
-            ) from error
+def read_parts(path: Path, recognise: delimited.Recognise, encoding: str | None) -> list[Part]:
+    """Returns a file's tables: one, or several for a workbook, or none for an empty file."""
+    _refuse_model(path)
+    data, name = read_bytes(path), str(path)
+    for start, (kind, reader) in COLUMNAR.items():
+        if data.startswith(start):
+            try:
+                return [Part(name, reader(data))]
+            except POLARS_ERRORS as error:
+                raise InputError(
+                    f"{name} is a damaged {kind} file ({error}). Copy it again."
+                ) from error
     if data.startswith(WORKBOOKS):
-        return _sheets(data, name, recognise)
+        return _read_sheets(data, name, recognise)
     data = as_utf8(data, name, encoding)
-    if start := JSON.match(data):
-        return [Part(name, _records(data, name, in_one_list=bool(start[1])), "record", 1)]
+    if EMPTY.fullmatch(data):
+        return []
+    if match := JSON.match(data):
+        return [Part(name, json_records.parse(data, name, is_list=bool(match[1])), "record")]
     table, first = delimited.parse(data, name, recognise)
     return [Part(name, table, "line", first)]
 
 
-def _sheets(data: bytes, name: str, recognise: delimited.Recognise) -> list[Part]:
-    """Every sheet that has our columns, since a long log is saved over several."""
-    import fastexcel
-
-    parts, faults = [], []
+@contextmanager
+def scan_delta(folder: Path) -> Iterator[pl.LazyFrame]:
+    """Gives a Delta table's current rows, and turns errors in reading them into InputError."""
     try:
-        book = fastexcel.read_excel(data)
-        sheets = [
-            book.load_sheet(sheet, header_row=None, skip_rows=0, dtypes="string")
-            for sheet in book.sheet_names
-        ]
-        shown = {sheet.name: sheet.to_polars() for sheet in sheets if sheet.visible == "visible"}
-    except fastexcel.FastExcelError as error:
+        from deltalake.exceptions import DeltaError
+    except ImportError as error:
         raise InputError(
-            f"{name} is a damaged or locked workbook, or another kind of zip. Save it as CSV."
+            f"{folder} is a Delta table. To read it: pip install 'matchstage[delta]'."
         ) from error
-    for sheet, cells in shown.items():
+    try:
+        yield pl.scan_delta(folder.resolve())
+    except (DeltaError, *POLARS_ERRORS) as error:
+        raise InputError(f"Cannot read the Delta table {folder}: {error}") from error
+
+
+def _refuse_model(path: Path) -> None:
+    """A model is a zip, as a workbook is. Only its list of members is read, as it may be large."""
+    # Opening a pipe twice would lose its content.
+    with suppress(zipfile.BadZipFile, OSError):
+        if path.is_file():
+            with zipfile.ZipFile(path) as archive:
+                if MANIFEST in archive.namelist():
+                    raise InputError(
+                        f"{path} is a model, not a log or a table. "
+                        f"To describe it, run: matchstage info {path}"
+                    )
+
+
+def _read_sheets(data: bytes, name: str, recognise: delimited.Recognise) -> list[Part]:
+    """Returns every sheet that has our columns, since a long log is saved over several."""
+    sheets, parts, errors = visible_sheets(data, name), [], []
+    for sheet, cells in sheets.items():
         if cells.is_empty():
             continue
-        # As text, so that titles and empty rows are passed over as they are in CSV.
+        # As text, so that titles and empty rows are skipped as they are in CSV.
         cells.write_csv(text := io.BytesIO(), include_header=False)
         place = f"{name}, sheet {sheet}"
         try:
             table, first = delimited.parse(text.getvalue(), place, recognise)
             parts.append(Part(place, table, "row", first))
         except delimited.NoHeaderError as error:
-            faults.append(error)
-    if not parts:
-        raise faults[0] if faults else InputError(f"{name} has no sheet with anything in it.")
-    most = max(recognise(part.table.columns) for part in parts)
+            errors.append(error)
+    if errors and not parts:
+        raise errors[0]
+    most = max((recognise(part.table.columns) for part in parts), default=0)
     parts = [part for part in parts if recognise(part.table.columns) == most]
-    if len(shown) > 1:
+    if parts and len(sheets) > 1:
         notes.info(f"Reading {'; '.join(part.name for part in parts)}.")
     return parts
-
-
-def _records(data: bytes, name: str, in_one_list: bool) -> pl.DataFrame:
-    try:
-        return (pl.read_json if in_one_list else pl.read_ndjson)(data, infer_schema_length=None)
-    except FAULTS as error:
-        for number, line in enumerate([] if in_one_list else io.BytesIO(data), 1):
-            if line.strip() and not _is_object(line):
-                text = line[:80].decode(errors="replace")
-                raise InputError(
-                    f"Line {number} of {name} is not one JSON object: {text!r}. Mend or remove it."
-                ) from error
-        raise InputError(f"Cannot read {name} as JSON records: {str(error)[:200]}") from error
-
-
-def _is_object(line: bytes) -> bool:
-    try:
-        return isinstance(json.loads(line), dict)
-    except ValueError, RecursionError:
-        return False

@@ -1,14 +1,16 @@
-"""A column of ids as text, numbered."""
+"""Reads a column of ids as text, and numbers them."""
 
 from dataclasses import dataclass
+from uuid import UUID
 
 import numpy as np
 import polars as pl
 
 from matchstage.arrays import Ints, Mask
 from matchstage.data.choices import ZERO_DECIMALS
+from matchstage.data.reading.cells import EXACT_BELOW, as_text, is_uuid
+from matchstage.data.reading.factorize import factorize
 from matchstage.data.reading.sources import Source
-from matchstage.data.reading.spellings import spellings_of
 from matchstage.data.vocabulary import UNKNOWN, Vocabulary
 from matchstage.errors import InputError
 
@@ -17,18 +19,22 @@ MISSING = [
     "#N/A", "#REF!", "#VALUE!", "#DIV/0!", "#NAME?",
 ]  # fmt: skip
 WHOLE_NUMBER = r"^-?\d+([.,]0+)?$"
-ROUNDED = r"^\d[.,]\d+[eE]\+\d\d$"
+SCIENTIFIC = r"^-?\d([.,]\d+)?[eE]\+\d\d$"
+LONG_FLOAT = r"^-?(\d{16,})[.,]0+$"
 
 
 @dataclass(frozen=True)
 class Ids:
+    """Holds one column's distinct ids, and which of them each row has."""
+
     vocabulary: Vocabulary
     rows: Ints
-    """For each row of the source. UNKNOWN where it has no id."""
+    """The vocabulary row for each row of the source, or UNKNOWN where that has no id."""
     verbatim: bool
+    """Some real ids are spelled like `2.0` or `NA`."""
 
-    def among(self, kept: Mask) -> Ids:
-        """Of these rows of the source. Ids seen only in the others leave the vocabulary."""
+    def filter(self, kept: Mask) -> Ids:
+        """Keeps the marked rows. Ids seen only in the others leave the vocabulary."""
         if kept.all():
             return self
         used, rows = np.zeros(len(self.vocabulary), bool), self.rows[kept]
@@ -38,16 +44,22 @@ class Ids:
 
 
 def read_ids(source: Source, column: str, *, anonymous: bool, verbatim: bool, later: bool) -> Ids:
-    """`anonymous` says that NA means nobody even among text ids, as it does for users.
+    """Cleans and numbers a column's ids. Raises InputError if one has been rounded.
 
-    `later` says that an earlier log has settled what 2.0 means, whatever else the column holds.
+    `anonymous` says that NA means nobody even among text ids, as it does for users.
+    `verbatim` keeps `NA` and `2.0` as written.
+    `later` says that an earlier log has decided that 2.0 is 2, whatever else the column holds.
     """
-    # Each distinct spelling is tidied once, not once a row.
-    spellings, codes = spellings_of(as_text(source, column))
-    ids = spellings.str.strip_chars().replace("", None)
-    if (rounded := ids.filter(ids.str.contains(ROUNDED))).len():
-        raise source.fault(
-            column, rounded[0], "is an id that a spreadsheet has rounded. Export it as text."
+    # Each distinct value is cleaned once, not once a row.
+    distinct, codes = factorize(id_texts(source.table[column], source.name))
+    ids = distinct.str.strip_chars().replace("", None)
+    too_long = ids.str.extract(LONG_FLOAT).cast(pl.Float64, strict=False) >= EXACT_BELOW
+    if (rounded := ids.filter(ids.str.contains(SCIENTIFIC) | too_long)).len():
+        raise source.error_at(
+            column,
+            rounded[0],
+            "is an id that was stored as a float too large to be exact, or that a spreadsheet has "
+            "rounded. Different ids may have merged. Export the column as text.",
         )
     if not verbatim:
         present = ids.replace(MISSING, None)
@@ -61,19 +73,13 @@ def read_ids(source: Source, column: str, *, anonymous: bool, verbatim: bool, la
     return Ids(vocabulary, row_of_code.take(codes), verbatim)
 
 
-def as_text(source: Source, column: str) -> pl.Series:
-    cells = source.table[column]
-    if cells.dtype.is_nested() or cells.dtype in (pl.Object, pl.Binary):
+def id_texts(cells: pl.Series, source: str) -> pl.Series:
+    """Returns a column of ids as text. Raises InputError if its type cannot hold ids."""
+    if cells.dtype == pl.Object and all(isinstance(cell, UUID | None) for cell in cells):
+        return pl.Series(cells.name, [cell and str(cell) for cell in cells], pl.String)
+    if cells.dtype.is_nested() or (cells.dtype in (pl.Object, pl.Binary) and not is_uuid(cells)):
         raise InputError(
-            f"The column {column} of {source.name} holds {cells.dtype}, not ids. "
-            "Give one row an event, with ids as text or numbers."
+            f"The column {cells.name} of {source} holds {cells.dtype}, not ids. "
+            "Give one row for each event, with ids as text or numbers."
         )
-    if cells.dtype.is_float():
-        cells = cells.fill_nan(None)
-        exact = 2**53 if cells.dtype == pl.Float64 else 2**24
-        if (cells.abs() >= exact).any():
-            raise InputError(
-                f"The column {column} of {source.name} holds ids as floats too large to be exact, "
-                "so different ids may have merged. Load it as text or integers."
-            )
-    return cells.cast(pl.String)
+    return as_text(cells)

@@ -1,4 +1,4 @@
-"""Files about items: lists of ids, and catalogues of names."""
+"""Reads lists of ids, and catalogues of item names."""
 
 import csv
 import re
@@ -22,49 +22,61 @@ from matchstage.errors import InputError
 
 
 class BadLineError(InputError):
+    """A line of an id list has several fields."""
+
     ids: Sequence[str] = ()
-    """Of the other lines."""
+    """The ids on the other lines."""
 
 
 def read_id_list(
     path: Path, known: Vocabulary, encoding: str | None = None, role: str = "item"
 ) -> list[str]:
-    """One id a line. A line that is no known id is read as the row of a spreadsheet."""
+    """Returns the ids in a file that has one on each line.
+
+    A line that is not a `known` id is parsed as a spreadsheet row. Raises BadLineError if it has a
+    known id among other fields. `role` is the word for the ids in that message.
+    """
     text = as_utf8(read_bytes(path), str(path), encoding).decode()
     lines = [line.strip() for line in text.split("\n")]
-    faults, spaced = [], cache(lambda: ord(" ") in known.utf8)
+    problems, ids_have_spaces = [], cache(lambda: ord(" ") in known.utf8)
     for at in np.flatnonzero(known.rows(lines) < 0).tolist():
         line = lines[at][: csv.field_size_limit()]
         rows = [next(csv.reader([line], delimiter=separator), []) for separator in SEPARATORS]
-        cells = min(([cell.strip() for cell in row if cell.strip()] for row in rows), key=_spread)
+        cells = min(
+            ([cell.strip() for cell in row if cell.strip()] for row in rows), key=_text_length
+        )
         if len(cells) <= 1 or re.match(WHOLE_NUMBER, line):
             lines[at] = line if len(cells) > 1 else "".join(cells)
-            words = _among(known, line.split()) if " " in line else np.zeros(1, bool)
-            several = words.all() or (words[0] and not spaced())
+            words = _are_known(known, line.split()) if " " in line else np.zeros(1, bool)
+            several = words.all() or (words[0] and not ids_have_spaces())
         else:
-            several = _among(known, cells).any()
+            several = _are_known(known, cells).any()
         if several:
-            faults.append(f"Line {at + 1} of {path} has several fields: {line[:60]!r}.")
+            problems.append(f"Line {at + 1} of {path} has several fields: {line[:60]!r}.")
     ids = [line for line in lines if line]
-    if faults:
-        # Passing over it would leave its items unbanned.
-        error = BadLineError(f"{faults[0]} Give one {role} id a line.")
+    if problems:
+        # Skipping the line would leave its items in the lists.
+        error = BadLineError(f"{problems[0]} Give one {role} id a line.")
         error.ids = ids
         raise error
     return ids
 
 
-def _among(known: Vocabulary, cells: list[str]) -> Mask:
+def _are_known(known: Vocabulary, cells: list[str]) -> Mask:
     return np.asarray(known.find(cells, verbatim=False) >= 0)
 
 
-def _spread(cells: list[str]) -> int:
+def _text_length(cells: list[str]) -> int:
     """The right separator leaves the least text: it strips quotes and padding."""
     return len("".join(cells))
 
 
 def read_names(catalog: Any, items: Vocabulary, choices: Choices) -> Texts:
-    """A name for each item, empty where there is none. Of several names, the commonest wins."""
+    """Returns a name for each of `items` from the table `catalog`, empty where there is none.
+
+    Of several names, the commonest wins. Ids are read by the log's `choices`.
+    Raises InputError if the table lacks an item or a name column, or names none of the items.
+    """
 
     def wanted(names: Sequence[str]) -> dict[str, str | None]:
         as_in_log = choices.item and columns.candidates("item", names, choices.item)

@@ -1,23 +1,22 @@
-"""A source's rows to events. Every row is kept, or counted under the reason it was not."""
+"""Turns a table's rows into events. Every row is kept, or counted under the reason it was not."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from operator import call
 from typing import Any
 
-import numpy as np
 import polars as pl
 
-from matchstage.arrays import Mask
 from matchstage.data.choices import NO_COLUMN, ROLES, Choices
 from matchstage.data.grouping import grouped
 from matchstage.data.interactions import Interactions
-from matchstage.data.reading import columns
+from matchstage.data.reading import columns, dropped
+from matchstage.data.reading.dropped import NoEventsError as NoEventsError
 from matchstage.data.reading.ids import read_ids
-from matchstage.data.reading.numbers import liked, read_numbers
-from matchstage.data.reading.reuse import completed
+from matchstage.data.reading.numbers import read_likes, read_positions
+from matchstage.data.reading.reuse import merge_choices
 from matchstage.data.reading.sources import ROW, Source, open_source
 from matchstage.data.reading.times import read_times
 from matchstage.errors import InputError
@@ -41,70 +40,81 @@ def read(
     force: bool = False,
     like: Choices | None = None,
 ) -> Interactions:
-    """Read a log: a file, a folder or pattern of files, a data frame, or a SciPy matrix.
+    """Reads a log of events. Columns with usual names are found without being named.
 
-    Columns with usual names are found; name the others, or pass "none" to leave one out.
-    `like` takes an earlier log's choices, such as a model's, in place of guessing again.
+    Args:
+        source: A file, a folder, a glob pattern, a Delta table's folder, a pandas, Polars or Arrow
+            table, or a SciPy sparse matrix of users by items.
+        user: The column of users or sessions.
+        item: The column of items.
+        time: The column of times. Here and for the next two, "none" ignores the column.
+        position: A column that gives the order of a user's events.
+        value: The column of ratings or quantities. It decides only whether a row counts.
+        min_value: The least value that counts. By default a rating must reach 70% of its scale,
+            and any other value must be above 0.
+        time_format: "day-first", "month-first", "year-first", "s", "ms", "us", "ns", "spreadsheet",
+            or a pattern such as "%d/%m/%Y". By default it is detected.
+        encoding: The encoding of text files that are not UTF-8, UTF-16 or Windows-1252.
+        ordered: The rows are in the order of the events.
+        force: Go on even if most rows are dropped.
+        like: An earlier log's choices, such as a model's, to use in place of detecting again.
+
+    Returns:
+        The events, with the choices that were made and the count of dropped rows by reason.
+
+    Raises:
+        InputError: The log is unreadable, ambiguous or empty, or most of its rows would be dropped.
+            The message names the cause and the fix.
     """
     roles: dict[str, Any] = dict(zip(ROLES, (user, item, time, position, value), strict=True))
     given = as_choices(
-        **roles, min_value=min_value, time_format=time_format, encoding=encoding, ordered=ordered
+        min_value, ordered, force, **roles, time_format=time_format, encoding=encoding
     )
     if isinstance(source, Interactions):
         if given != Choices():
             raise InputError("This log has been read already. Give the options with its source.")
         return source
     opened = open_log(source, given, like)
-    return events_of(opened, completed(given, like, opened.columns), later=like is not None)
+    log = events_of(opened, merge_choices(given, like, opened.columns), later=like is not None)
+    if not force and (problem := dropped.why_most_is_dropped(log)):
+        raise InputError(problem)
+    return log
 
 
 def as_choices(
     min_value: float | None = None, ordered: bool = False, force: bool = False, **others: Any
 ) -> Choices:
-    """From the options of `read`."""
+    """Checks the options of `read`, and returns them as Choices."""
     if unknown := others.keys() - {*ROLES, "time_format", "encoding"}:
         raise InputError(f"There is no option {min(unknown)} here.")
     if min_value is not None and not math.isfinite(min_value := float(min_value)):
         raise InputError(f"--min-value must be a finite number, not {min_value}.")
     texts: dict[str, Any] = {key: str(text) for key, text in others.items() if text is not None}
     timeless = texts.get("time") == NO_COLUMN
-    return Choices(**texts, min_value=min_value, ordered=bool(ordered), timeless=timeless)
+    return Choices(
+        **texts, min_value=min_value, ordered=bool(ordered), timeless=timeless, force=bool(force)
+    )
 
 
 def open_log(source: Any, given: Choices, like: Choices | None) -> Source:
+    """Loads a log's table. Its header is the row that names the user and item columns."""
+
     def recognise(names: Sequence[str]) -> int:
-        known = completed(given, like, names)
+        known = merge_choices(given, like, names)
         return sum(bool(columns.candidates(r, names, getattr(known, r))) for r in REQUIRED)
 
     return open_source(source, recognise, given.encoding or (like.encoding if like else None))
 
 
 def roles_of(source: str, names: Sequence[str], choices: Choices) -> dict[str, str]:
+    """Returns the column, among `names`, for each role that has one."""
     return columns.choose(source, names, {r: getattr(choices, r) for r in ROLES}, REQUIRED)
 
 
-class NoEventsError(InputError):
-    """The source is sound, and none of its rows counts."""
-
-    left_out: Mapping[str, int] = {}
-
-
-class _Sieve:
-    """Drops rows, counting each under the first reason that applies."""
-
-    def __init__(self, rows: int) -> None:
-        self.kept = np.ones(rows, bool)
-        self.left_out: dict[str, int] = {}
-
-    def drop(self, marked: Mask | pl.Series, reason: str) -> None:
-        marked = np.asarray(marked.fill_null(False) if isinstance(marked, pl.Series) else marked)
-        if count := int(np.count_nonzero(self.kept & marked)):
-            self.left_out[reason] = count
-            self.kept &= ~marked
-
-
 def events_of(source: Source, choices: Choices, later: bool) -> Interactions:
-    """`later` says that the choices come from an earlier log."""
+    """Returns a table's events, or raises NoEventsError. `later` says that `choices` are reused."""
+    if not source.columns:
+        raise dropped.no_events_error(source.name, {}, choices)
     named = roles_of(source.name, source.columns, choices)
     if choices.min_value is not None and "value" not in named:
         raise InputError(
@@ -114,64 +124,55 @@ def events_of(source: Source, choices: Choices, later: bool) -> Interactions:
     source = _without_headers(source, named)
     table = source.table
     if not table.height:
-        raise NoEventsError(f"{source.name} has no rows below its header.")
+        raise dropped.no_events_error(source.name, {}, choices)
     named = {r: c for r, c in named.items() if r in REQUIRED or table[c].count()}
 
     ids_of = partial(read_ids, source, later=later)
-    columns_of_ids = [
+    id_readers = [
         partial(ids_of, named["user"], anonymous=True, verbatim=choices.verbatim_users),
         partial(ids_of, named["item"], anonymous=False, verbatim=choices.verbatim_items),
     ]
-    users, items = in_parallel(call, columns_of_ids)
-    sieve = _Sieve(table.height)
-    if rows > table.height:
-        sieve.left_out["repeated header"] = rows - table.height
-    sieve.drop((users.rows < 0) & (items.rows < 0), "empty")
-    sieve.drop(users.rows < 0, "no user")
-    sieve.drop(items.rows < 0, "no item")
-
-    events: dict[str, pl.Series] = {}
-    min_value, time_format = choices.min_value, None
-    if "value" in named:
-        counts, min_value = liked(source, named["value"], min_value)
-        sieve.drop(counts.is_null(), f"no {named['value']}")
-        limit = "not above 0" if min_value is None else f"below {min_value:g}"
-        sieve.drop(~counts, f"{named['value']} {limit}")
-    if "time" in named:
-        events["time"], time_format = read_times(source, named["time"], choices.time_format)
-        sieve.drop(events["time"].is_null(), "no time")
-    if "position" in named:
-        events["position"] = read_numbers(source, named["position"], "--position-col")[0]
-        sieve.drop(events["position"].is_null(), "no position")
-    if not sieve.kept.any():
-        reasons = ", ".join(f"{count:,} {reason}" for reason, count in sieve.left_out.items())
-        fix = "Check the columns chosen" + (", or lower --min-value." if min_value else ".")
-        error = NoEventsError(f"No row of {source.name} is left ({reasons}). {fix}")
-        error.left_out = sieve.left_out
-        raise error
-
-    users, items, kept = users.among(sieve.kept), items.among(sieve.kept), pl.Series(sieve.kept)
-    times, positions = (
-        events[role].filter(kept).to_numpy() if role in events else None
-        for role in ("time", "position")
-    )
-    known = users.vocabulary, items.vocabulary
-    histories = grouped(*known, users.rows, items.rows, times, positions, choices.ordered)
-    if merged := len(users.rows) - len(histories.items):
-        sieve.left_out["merged duplicate"] = merged
+    users, items = in_parallel(call, id_readers)
+    found: dict[str, Any] = {role: named.get(role) for role in ROLES}
     choices = replace(
-        choices,
-        **{role: named.get(role) for role in ROLES},  # type: ignore[arg-type]
-        min_value=min_value,
-        time_format=time_format,
-        verbatim_users=users.verbatim,
-        verbatim_items=items.verbatim,
+        choices, **found, verbatim_users=users.verbatim, verbatim_items=items.verbatim, force=False
     )
-    return Interactions(*known, histories, choices, source.name, sieve.left_out)
+    row_filter = dropped.RowFilter(table.height)
+    if rows > table.height:
+        row_filter.left_out[dropped.REPEATED_HEADER] = rows - table.height
+    row_filter.drop((users.rows < 0) & (items.rows < 0), dropped.EMPTY)
+    row_filter.drop(users.rows < 0, "no user")
+    row_filter.drop(items.rows < 0, "no item")
+
+    times = positions = time_format = None
+    if choices.value is not None:
+        likes, min_value = read_likes(source, choices.value, choices.min_value)
+        if choices.min_value is None:
+            choices = replace(choices, min_value=min_value, guessed_min_value=min_value is not None)
+        row_filter.drop(likes.is_null(), f"no {choices.value}")
+        row_filter.drop(~likes, dropped.low_value_reason(choices))
+    if choices.time is not None:
+        times, time_format = read_times(source, choices.time, choices.time_format)
+        row_filter.drop(times.is_null(), "no time")
+    if choices.position is not None:
+        positions = read_positions(source, choices.position)
+        row_filter.drop(positions.is_null(), "no position")
+    kept, left_out = row_filter.kept, row_filter.left_out
+    if not kept.any():
+        raise dropped.no_events_error(source.name, left_out, choices)
+
+    users, items, mask = users.filter(kept), items.filter(kept), pl.Series(kept)
+    when, where = (None if c is None else c.filter(mask).to_numpy() for c in (times, positions))
+    known = users.vocabulary, items.vocabulary
+    histories = grouped(*known, users.rows, items.rows, when, where, choices.ordered)
+    if merged := len(users.rows) - len(histories.items):
+        left_out[dropped.MERGED] = merged
+    choices = replace(choices, time_format=time_format)
+    return Interactions(*known, histories, choices, source.name, left_out)
 
 
 def _without_headers(source: Source, named: dict[str, str]) -> Source:
-    """The columns in use, less the headers that files joined end to end repeat."""
+    """Keeps the columns in use, and drops the headers that concatenated files repeat."""
     table = source.table.select(ROW, *named.values())
     user, item = (named[role] for role in REQUIRED)
     if table[user].dtype != pl.String or table[item].dtype != pl.String:
@@ -183,7 +184,7 @@ def _without_headers(source: Source, named: dict[str, str]) -> Source:
     is_header = (item_named & user_named).fill_null(False)
     for found_user, found_item in table.filter(is_header).select(user, item).unique().rows():
         if (found_user.strip(), found_item.strip()) != (user, item):
-            raise source.fault(
+            raise source.error_at(
                 user,
                 found_user.strip(),
                 "starts a second header, with its columns in another order.",

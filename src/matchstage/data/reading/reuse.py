@@ -1,4 +1,4 @@
-"""An earlier log's choices, carried over to a later file."""
+"""Carries an earlier log's choices over to a later file."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -7,8 +7,8 @@ from matchstage.data.choices import NO_COLUMN, ROLES, Choices
 from matchstage.data.reading import columns
 
 
-def completed(given: Choices, earlier: Choices | None, names: Sequence[str]) -> Choices:
-    """The choices given, completed from earlier ones wherever a source has their columns."""
+def merge_choices(given: Choices, earlier: Choices | None, names: Sequence[str]) -> Choices:
+    """Returns the choices given, filled in from earlier ones whose columns are among `names`."""
     if earlier is None:
         return given
     shared = {
@@ -36,6 +36,8 @@ def completed(given: Choices, earlier: Choices | None, names: Sequence[str]) -> 
         earlier,
         **roles,  # type: ignore[arg-type]
         min_value=min_value,
+        guessed_min_value=earlier.guessed_min_value and given.min_value is None,
+        force=given.force,
         time_format=given.time_format or (earlier.time_format if same_times else None),
         ordered=given.ordered or earlier.ordered,
     )

@@ -1,9 +1,10 @@
-"""Anything that holds a table (files, a data frame, a sparse matrix) as one Polars table."""
+"""Loads files, a data frame or a sparse matrix as one Polars table."""
 
 import logging
 import os
 import sys
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -11,9 +12,9 @@ import numpy as np
 import polars as pl
 
 from matchstage.data.reading import columns, delimited
-from matchstage.data.reading.files import files_of
-from matchstage.data.reading.formats import Part, parts_of
-from matchstage.data.reading.text import read_bytes
+from matchstage.data.reading.cells import as_text
+from matchstage.data.reading.files import files_of, is_delta_table, partition_values
+from matchstage.data.reading.formats import Part, read_parts, scan_delta
 from matchstage.errors import InputError
 
 ROW = "\0row"
@@ -22,19 +23,21 @@ notes = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Source:
+    """Holds a loaded table, and where each row came from."""
+
     name: str
     table: pl.DataFrame
     """The source's columns, and ROW: each row's number, which survives filtering."""
     parts: list[tuple[str, int, int]]
-    """Of each file or sheet: how its rows are named, its count of them and the first's number."""
+    """For each file or sheet: what its rows are called, how many it has, and the first's number."""
 
     @property
     def columns(self) -> list[str]:
         return [column for column in self.table.columns if column != ROW]
 
-    def fault(self, column: str, value: object, problem: str) -> InputError:
-        """An error that points at the first row with this value."""
-        same = self.table[column].cast(pl.String).str.strip_chars() == str(value)
+    def error_at(self, column: str, value: object, problem: str) -> InputError:
+        """Returns an error that points at the first row with this value."""
+        same = as_text(self.table[column]).str.strip_chars() == str(value)
         row = int(next(iter(self.table.filter(same)[ROW]), -1))
         place = self.name
         for rows, count, first in self.parts:
@@ -45,26 +48,60 @@ class Source:
 
 
 def open_source(source: Any, recognise: delimited.Recognise, encoding: str | None) -> Source:
+    """Loads a path or an in-memory table. If every file is empty, the table has no columns."""
+    if _first_reader_pid() != os.getpid():
+        raise InputError(
+            "This process was forked from one that had read a table, so Polars would hang in it. "
+            "Read before forking, or start processes with the 'spawn' or 'forkserver' method."
+        )
     if isinstance(source, str | os.PathLike):
-        name, (files, others) = str(source), files_of(Path(source))
-        if others:
-            notes.warning(
-                f"Passed over {len(others):,} files that are no tables, such as {others[0]}."
-            )
-        parts = [
-            part
-            for file in files
-            for part in parts_of(read_bytes(file), str(file), recognise, encoding)
-        ]
+        name, parts = str(source), _from_path(Path(source), recognise, encoding)
     else:
-        parts = [Part(name := "the table", _from_memory(source), "row", 1)]
-    table = joined(parts)
+        parts = [Part(name := "the table", _from_memory(source))]
+    table = join_parts(parts) if parts else pl.DataFrame()
     places = [(f"{part.name}, {part.unit}", part.table.height, part.first) for part in parts]
     return Source(name, table.with_row_index(ROW), places)
 
 
-def joined(parts: list[Part]) -> pl.DataFrame:
-    """By their columns' names, in any order and letter case."""
+@cache
+def _first_reader_pid() -> int:
+    """A forked child inherits this cached value, but not Polars' threads."""
+    return os.getpid()
+
+
+def _from_path(path: Path, recognise: delimited.Recognise, encoding: str | None) -> list[Part]:
+    if is_delta_table(path):
+        with scan_delta(path) as rows:
+            return [Part(str(path), rows.collect())]
+    files, others = files_of(path)
+    if others:
+        notes.warning(f"Skipped {len(others):,} files that are not tables, such as {others[0]}.")
+    return [
+        part._replace(
+            table=part.table.with_columns(partition_columns(path, file, part.table.columns))
+        )
+        for file in files
+        for part in read_parts(file, recognise, encoding)
+    ]
+
+
+def partition_columns(path: Path, file: Path, own: list[str]) -> list[pl.Expr]:
+    """Returns the columns that folder names add to a `file` that was found through `path`.
+
+    The file's `own` columns win: beside `time`, a `date=` folder adds nothing.
+    """
+
+    def competes(key: str) -> bool:
+        rivals = (columns.candidates(role, [*own, key]) for role in columns.USUAL_NAMES)
+        same_name = columns.normalised(key) in map(columns.normalised, own)
+        return same_name or any(key in found and len(found) > 1 for found in rivals)
+
+    values = {} if file == path else partition_values(file)
+    return [pl.lit(text, pl.String).alias(key) for key, text in values.items() if not competes(key)]
+
+
+def join_parts(parts: list[Part]) -> pl.DataFrame:
+    """Stacks tables by their columns' names, in any order and case. Mixed types become text."""
 
     def named(part: Part) -> list[str]:
         return [name for name in part.table.columns if columns.normalised(name)]
@@ -82,7 +119,7 @@ def joined(parts: list[Part]) -> pl.DataFrame:
         tables.append(pl.DataFrame({names[key]: part.table[own[key]] for key in names}))
     mixed = [name for name in names.values() if len({table[name].dtype for table in tables}) > 1]
     try:
-        return pl.concat([table.cast(dict.fromkeys(mixed, pl.String)) for table in tables])
+        return pl.concat([t.with_columns(as_text(t[name]) for name in mixed) for t in tables])
     except pl.exceptions.PolarsError as error:
         raise InputError(f"Cannot join {parts[0].name} and the rest: {error}") from error
 
@@ -99,7 +136,7 @@ def _from_memory(source: Any) -> pl.DataFrame:
             source = source.reset_index(allow_duplicates=True)
         if source.columns.has_duplicates:
             raise InputError("The table has two columns of one name. Rename or drop one.")
-        return pl.DataFrame([_from_pandas(column) for _, column in source.items()])
+        return pl.DataFrame([_from_pandas(column, pandas) for _, column in source.items()])
     if hasattr(source, "__arrow_c_stream__") or isinstance(source, dict):
         try:
             return pl.DataFrame(source, strict=False)
@@ -113,15 +150,22 @@ def _from_memory(source: Any) -> pl.DataFrame:
     )
 
 
-def _from_pandas(column: Any) -> pl.Series:
-    """Through NumPy, since Polars' own conversion needs PyArrow and refuses mixed columns."""
+def _from_pandas(column: Any, pandas: Any) -> pl.Series:
+    """Goes through NumPy, since Polars' own conversion needs PyArrow and refuses mixed columns."""
     name = str(column.name)
-    if column.dtype.kind == "M" and not str(column.dtype).startswith("date32"):
-        naive = column.dt.tz_convert(None) if column.dt.tz else column
+    if column.dtype.kind == "M":
+        naive = pandas.to_datetime(column, utc=True).dt.tz_convert(None)
         return pl.Series(name, naive.to_numpy("datetime64[us]"))
-    if len(column) and isinstance(column.iloc[0], list | tuple | set | np.ndarray):
+    if column.dtype == "category":
+        # Straight to text, integers with a gap among them would pass through floats.
+        values = _from_pandas(column.cat.categories.to_series(name=name), pandas)
+        return values.gather(pl.Series(column.cat.codes.to_numpy()).replace(-1, None))
+    first = next(iter(column.dropna().head(1).astype(object)), None)
+    if isinstance(first, list | tuple | set | np.ndarray):
         # Refused if it is used, as a nested column of any other table is.
         return pl.Series(name, [None] * len(column), pl.List(pl.String))
+    if isinstance(first, bytes) and (column.dropna().astype(object).str.len() == 16).all():
+        return pl.Series(name, column.to_numpy(object, na_value=None).tolist(), pl.Binary)
     if column.dtype.kind in "biuf" and not column.hasnans:
         return pl.Series(name, column.to_numpy())
     if column.dtype.kind == "f":

@@ -1,9 +1,9 @@
-"""A column of times as microseconds since 1970, UTC. Times with no zone count as UTC."""
+"""Parses a column of times to microseconds since 1970, UTC. Times with no zone count as UTC."""
 
 import numpy as np
 import polars as pl
 
-from matchstage.data.reading.numbers import tidy_readings
+from matchstage.data.reading.numbers import try_numbers
 from matchstage.data.reading.sources import Source
 from matchstage.errors import InputError
 
@@ -11,15 +11,20 @@ MICROSECONDS = {"s": 1e6, "ms": 1e3, "us": 1.0, "ns": 1e-3, "spreadsheet": 86_40
 LOWEST = {"ns": 1e17, "us": 1e14, "ms": 1e11}
 """The least number that is taken to be in each unit: early 1973."""
 SPREADSHEET_EPOCH = 25_569
-CLEAR_DATES = [
+RECENT = 788_918_400e6, 4_102_444_800e6
+"""From 1995 to 2100, in microseconds. No number falls in this range in more than one unit."""
+YEAR_10000 = 253_402_300_800e6
+SMALLEST_EPOCH = 1e8
+"""Smaller numbers are counters, or placeholders such as 0, and show no unit."""
+UNAMBIGUOUS_DATES = [
     "%Y-%m-%d", "%Y/%m/%d", "%Y.%m.%d", "%Y%m%d",
     "%d %B %Y", "%d. %B %Y", "%d-%B-%Y", "%d-%B-%y", "%d %B %y", "%B %d %Y", "%d%B%Y",
 ]  # fmt: skip
 DATES = {
-    "iso": CLEAR_DATES,
-    "day-first": [*(f"%d{s}%m{s}%{y}" for s in "/-." for y in "Yy"), *CLEAR_DATES],
-    "month-first": [*(f"%m{s}%d{s}%{y}" for s in "/-" for y in "Yy"), *CLEAR_DATES],
-    "year-first": [*(f"%y{s}%m{s}%d" for s in "/-."), *CLEAR_DATES],
+    "iso": UNAMBIGUOUS_DATES,
+    "day-first": [*(f"%d{s}%m{s}%{y}" for s in "/-." for y in "Yy"), *UNAMBIGUOUS_DATES],
+    "month-first": [*(f"%m{s}%d{s}%{y}" for s in "/-" for y in "Yy"), *UNAMBIGUOUS_DATES],
+    "year-first": [*(f"%y{s}%m{s}%d" for s in "/-."), *UNAMBIGUOUS_DATES],
 }
 CLOCKS = [
     " %H:%M:%S", "T%H:%M:%S", "T%H:%M:%SZ", " %H:%M:%S%.f", "T%H:%M:%S%.f", "", " %H:%M", "T%H:%M",
@@ -33,7 +38,10 @@ YEAR_1000 = -30_610_224_000_000_000
 
 
 def read_times(source: Source, column: str, form: str | None) -> tuple[pl.Series, str | None]:
-    """The times, null where a cell is empty, and the form in which they were written."""
+    """Returns the times (null where a cell is empty), and the format that they were written in.
+
+    `form` is a --time-format, or None to detect it. Raises InputError for a bad or ambiguous time.
+    """
     cells = source.table[column]
     if cells.dtype in (pl.Datetime, pl.Date):
         return cells.dt.epoch("us"), form
@@ -49,30 +57,15 @@ def read_times(source: Source, column: str, form: str | None) -> tuple[pl.Series
         )
     if form in (None, "iso") and cells.dtype == pl.String and _starts_as_iso(cells):
         # Nothing else reads as ISO does, and nearly every value may be distinct.
-        times = _parse_mixed(cells, CLEAR_DATES[:1])
+        times = _parse_mixed(cells, UNAMBIGUOUS_DATES[:1])
         if times.null_count() == cells.null_count():
             return times, "iso"
-    text, found = tidy_readings(cells)
-    numbers = next(iter(found), None)
-    if numbers is not None and (form in MICROSECONDS or not (form or _are_compact_dates(text))):
-        guessed, form = form is None, form or _unit(numbers)
-        if guessed and form in LOWEST:
-            coarser = numbers.abs().is_between(1e8, LOWEST[form], "left")
-            if coarser.any():
-                problem = (
-                    f"is in another unit than the others. If it is not, pass --time-format {form}."
-                )
-                raise source.fault(column, text.filter(coarser)[0], problem)
-        if form == "spreadsheet":
-            # Days as decimals are too coarse for more than whole seconds.
-            return (((numbers - SPREADSHEET_EPOCH) * 86_400).round() * 1e6).cast(pl.Int64), form
-        times = (numbers * MICROSECONDS[form]).round().cast(pl.Int64, strict=False)
-        if times.null_count() > numbers.null_count():
-            raise source.fault(column, text[numbers.abs().arg_max() or 0], f"is no time in {form}.")
-        return times, form
-    spellings = text.drop_nulls().unique(maintain_order=True)
-    times, form = _read_dates(source, column, spellings, form)
-    return text.replace_strict(spellings, times, default=None, return_dtype=pl.Int64), form
+    text, found = try_numbers(cells)
+    if found and (form in MICROSECONDS or not (form or _are_compact_dates(text))):
+        return _read_numeric_times(source, text, found[0], form)
+    distinct = text.drop_nulls().unique(maintain_order=True)
+    times, form = _read_dates(source, column, distinct, form)
+    return text.replace_strict(distinct, times, default=None, return_dtype=pl.Int64), form
 
 
 def _starts_as_iso(text: pl.Series) -> bool:
@@ -84,46 +77,77 @@ def _are_compact_dates(text: pl.Series) -> bool:
     return all(part.str.contains(compact).all() for part in (text.head(100), text))
 
 
-def _unit(numbers: pl.Series) -> str:
-    """The one unit that puts these numbers near our century."""
-    if numbers.is_between(25_000, 75_000).all():
+def _read_numeric_times(
+    source: Source, text: pl.Series, numbers: pl.Series, given: str | None
+) -> tuple[pl.Series, str]:
+    """Reads numbers in the column's unit, except those that are clearly dates in another unit."""
+    unit = given or _commonest_unit(numbers)
+    if unit == "spreadsheet":
+        # Days as decimals are too coarse for more than whole seconds.
+        times = ((numbers - SPREADSHEET_EPOCH) * 86_400).round() * 1e6
+    else:
+        times = numbers * MICROSECONDS[unit]
+    if not (is_recent := times.is_between(*RECENT)).all():
+        in_each_unit = (numbers * MICROSECONDS[name] for name in ("s", *LOWEST))
+        dates = pl.select(
+            pl.coalesce(pl.when(t.is_between(*RECENT)).then(t) for t in in_each_unit)
+        ).to_series()
+        large = numbers.abs() >= SMALLEST_EPOCH
+        # A log may count from its own start. Then its numbers only pass through the range of dates.
+        if 2 * is_recent.sum() > numbers.count() or 100 * dates.count() >= 99 * large.sum():
+            times = dates.fill_null(times)
+        elif not given and (coarser := large & (numbers.abs() < LOWEST.get(unit, 0))).any():
+            problem = (
+                f"is in another unit than the others. If it is not, pass --time-format {unit}."
+            )
+            raise source.error_at(text.name, text.filter(coarser)[0], problem)
+        if (too_far := times.abs() >= YEAR_10000).any():
+            problem = f"is not a time in {unit}. Fix it, or give the right --time-format."
+            raise source.error_at(text.name, text.filter(too_far)[0], problem)
+    return times.round().cast(pl.Int64), unit
+
+
+def _commonest_unit(numbers: pl.Series) -> str:
+    """Returns the unit that puts most of these numbers near our century."""
+    count, sizes = numbers.count(), numbers.abs()
+    if 100 * numbers.is_between(25_000, 75_000).sum() >= 99 * count:
         return "spreadsheet"
-    return next((unit for unit, least in LOWEST.items() if (numbers.abs() >= least).any()), "s")
+    return next((unit for unit, least in LOWEST.items() if 2 * (sizes >= least).sum() > count), "s")
 
 
 def _read_dates(
-    source: Source, column: str, spellings: pl.Series, form: str | None
+    source: Source, column: str, distinct: pl.Series, form: str | None
 ) -> tuple[pl.Series, str]:
     if form and "%" in form:
-        tried = {form: _parse(spellings, form)}
+        tried = {form: _parse(distinct, form)}
     else:
-        plain = spellings.str.replace_all(r"[,\s]+", " ").str.replace(r" ?(UTC|GMT)$", "")
+        plain = distinct.str.replace_all(r"[,\s]+", " ").str.replace(r" ?(UTC|GMT)$", "")
         tried = {}
         for order in [form] if form in DATES and form != "iso" else DATES:
             tried[order] = _parse_mixed(plain, DATES[order])
             if order == "iso" and not tried[order].has_nulls():
                 break
-    whole = {order: times for order, times in tried.items() if not times.has_nulls()}
-    if not whole:
+    complete = {order: times for order, times in tried.items() if not times.has_nulls()}
+    if not complete:
         closest = min(tried.values(), key=pl.Series.null_count)
-        raise source.fault(
+        raise source.error_at(
             column,
-            spellings.filter(closest.is_null())[0],
-            "is not a time like the others. Mend it, give --time-format, "
+            distinct.filter(closest.is_null())[0],
+            "is not a time like the others. Fix it, give --time-format, "
             "or leave the column out with --time-col none.",
         )
     # Taking days for two-digit years scatters a log over decades.
     spans = {
         order: float(np.ptp(times.to_numpy())) if len(times) else 0
-        for order, times in whole.items()
+        for order, times in complete.items()
     }
     longest = max(DECADE, 3 * min(spans.values()))
-    (form, times), *others = (entry for entry in whole.items() if spans[entry[0]] <= longest)
-    for other, rival in others:
-        if (differ := times != rival).any():
-            raise source.fault(
+    (form, times), *others = (entry for entry in complete.items() if spans[entry[0]] <= longest)
+    for other, other_times in others:
+        if (differ := times != other_times).any():
+            raise source.error_at(
                 column,
-                spellings.filter(differ)[0],
+                distinct.filter(differ)[0],
                 f"could be {form} or {other}, and no other row settles it. "
                 f"Say which with --time-format {form} or --time-format {other}.",
             )
@@ -131,7 +155,7 @@ def _read_dates(
 
 
 def _parse_mixed(text: pl.Series, dates: list[str]) -> pl.Series:
-    """Each value by the first pattern that fits, up to the first value that none fits."""
+    """Parses each value by the first pattern that fits, up to the first value that none fits."""
     patterns = [date + clock for date in dates for clock in CLOCKS]
     times = pl.Series([None], dtype=pl.Int64).new_from_index(0, len(text))
     while (unread := (times.is_null() & text.is_not_null()).arg_true()).len():

@@ -1,4 +1,4 @@
-"""A column of text as its distinct spellings, several times as fast as Polars' categories."""
+"""Finds the distinct values of a text column, several times as fast as Polars' categories."""
 
 from itertools import count
 
@@ -9,19 +9,20 @@ from matchstage.arrays import Ints
 from matchstage.kernels import kernel
 
 
-def spellings_of(cells: pl.Series) -> tuple[pl.Series, Ints]:
-    """The distinct cells in the order of their first rows, null among them, and each row's."""
+def factorize(cells: pl.Series) -> tuple[pl.Series, Ints]:
+    """Returns the distinct values in order of appearance, null included, and each row's code."""
     for seed in count():
         firsts, codes = _number(cells.hash(seed).to_numpy(writable=True))
-        spellings = cells.gather(firsts)
-        # Two spellings may share a hash, though hardly ever.
-        if spellings.gather(codes).eq_missing(cells).all():
+        distinct = cells.gather(firsts)
+        # Two values may share a hash, though hardly ever.
+        if distinct.gather(codes).eq_missing(cells).all():
             break
-    return spellings, codes
+    return distinct, codes
 
 
 @kernel
 def _number(hashes: Ints) -> tuple[Ints, Ints]:
+    """Returns the first row of each distinct hash, and each row's code, by a growing hash table."""
     firsts, codes = np.empty(len(hashes), np.int64), np.empty(len(hashes), np.uint32)
     # A slot holds a hash, and its code plus one.
     slots, distinct, row = np.zeros((256, 2), np.uint64), 0, 0

@@ -1,4 +1,4 @@
-"""Reading 20 million rows, against Polars' own read_csv and categorical encoding."""
+"""Times the reading of 20 million rows, against Polars' own read_csv and categorical encoding."""
 
 import sys
 
@@ -39,17 +39,17 @@ def rows(data, scratch):
     for name, log in logs():
         log.write_csv(path)
         ours, polars = (
-            min((command(sys.executable, "-c", code.format(path)) for _ in range(3)), key=_inside)
+            min((command(sys.executable, "-c", code.format(path)) for _ in range(3)), key=_seconds)
             for code in (OURS, POLARS)
         )
         print(
-            f"{name}: {_inside(ours):.2f} s, {_inside(ours) / _inside(polars):.2f}× Polars' "
-            f"{_inside(polars):.2f} s; peak {ours.peak_gib:.1f} GiB",
+            f"{name}: {_seconds(ours):.2f} s, {_seconds(ours) / _seconds(polars):.2f}× Polars' "
+            f"{_seconds(polars):.2f} s; peak {ours.peak_gib:.1f} GiB",
             flush=True,
         )
 
 
-def _inside(run):
+def _seconds(run):
     return float(run.output)
 
 

@@ -7,6 +7,7 @@ import lzma
 import subprocess
 import sys
 import tracemalloc
+import zipfile
 from compression import zstd
 
 import pytest
@@ -94,6 +95,26 @@ def test_a_far_cell_in_a_workbook_is_refused_unless_it_is_empty(tmp_path, cell):
     assert len(ms.read(workbook(None))) == 1
     with pytest.raises(ms.InputError, match="stray cells"):
         ms.read(workbook(1))
+
+
+def test_a_far_cell_in_an_opendocument_sheet_is_refused_unless_it_is_empty(tmp_path):
+    def row(*texts, before=""):
+        cell = '<table:table-cell office:value-type="string"><text:p>{}</text:p></table:table-cell>'
+        return f"<table:table-row>{before}{''.join(map(cell.format, texts))}</table:table-row>"
+
+    def workbook(*far):
+        gap = '<table:table-cell table:number-columns-repeated="60"/>'
+        blank = f'<table:table-row table:number-rows-repeated="1000000">{gap}</table:table-row>'
+        rows = row("user", "item") + row("u", "a") + blank + row(*far, before=gap)
+        with zipfile.ZipFile(tmp_path / "log.ods", "w") as book:
+            book.writestr("mimetype", "application/vnd.oasis.opendocument.spreadsheet")
+            book.writestr("META-INF/manifest.xml", "<manifest:manifest/>")
+            book.writestr("content.xml", f'<table:table table:name="S">{rows}</table:table>')
+        return tmp_path / "log.ods"
+
+    assert len(ms.read(workbook())) == 1
+    with pytest.raises(ms.InputError, match="1,000,003 rows and 61 columns"):
+        ms.read(workbook("x"))
 
 
 def test_a_model_is_called_a_model(tmp_path, cli):

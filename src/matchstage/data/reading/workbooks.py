@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 
 FILLED_CELL = r"""<(?:\w+:)?c\s[^>]*?\br=["'][A-Z]{1,9}\d{1,9}["'][^>/]*>"""
 CELL_PLACE = r"""\br=["'](?<column>[A-Z]+)(?<row>\d+)"""
+ODS_TAG = r"<table:(table\s|table-row[\s/>]|(covered-)?table-cell[\s/>])[^<]*"
 BYTES_PER_CELL = 4
 """A filled cell counts as this much of a text file, for the limit on empty cells."""
 
@@ -51,11 +52,37 @@ def _check_size(data: bytes, name: str) -> None:
         for member in members:
             if member.filename.endswith(".xml"):
                 xml = pl.Series([archive.read(member).decode(errors="replace")])
-                tags = xml.str.extract_all(FILLED_CELL).explode().drop_nulls()
-                places = tags.str.extract_groups(CELL_PLACE).struct.unnest()
-                columns = max(map(_column_number, places["column"].unique()), default=0)
-                rows = max(places["row"].unique().cast(int), default=0)
-                check_shape(name, columns, rows, BYTES_PER_CELL * len(places))
+                measure = _ods_extent if member.filename == "content.xml" else _xlsx_extent
+                columns, rows, filled = measure(xml)
+                check_shape(name, columns, rows, BYTES_PER_CELL * filled)
+
+
+def _xlsx_extent(xml: pl.Series) -> tuple[int, int, int]:
+    """Returns the last filled column and row of a sheet, and its count of filled cells."""
+    tags = xml.str.extract_all(FILLED_CELL).explode().drop_nulls()
+    places = tags.str.extract_groups(CELL_PLACE).struct.unnest()
+    columns = max(map(_column_number, places["column"].unique()), default=0)
+    return columns, max(places["row"].unique().cast(int), default=0), len(places)
+
+
+def _ods_extent(xml: pl.Series) -> tuple[int, int, int]:
+    """Works as `_xlsx_extent`, for all sheets at once. Here one tag stands for many empty cells."""
+    tag = pl.col("tag").str
+    is_sheet, is_row = tag.contains(r"^<table:table\s"), tag.starts_with("<table:table-row")
+    repeats = tag.extract(r'-repeated="(\d{1,9})').cast(int).fill_null(1)
+    filled = (
+        xml.str.extract_all(ODS_TAG)
+        .explode()
+        .to_frame("tag")
+        .select(
+            column=(repeats * ~is_row).cum_sum().over(is_row.cum_sum()),
+            row=(repeats * is_row).cum_sum().over(is_sheet.cum_sum()),
+            filled=tag.contains("office:value-type"),
+        )
+        .filter("filled")
+    )
+    columns, rows = filled.select("column", "row").max().fill_null(0).row(0)
+    return columns, rows, len(filled)
 
 
 def _column_number(letters: str) -> int:

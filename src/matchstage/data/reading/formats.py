@@ -95,10 +95,7 @@ def _refuse_model(path: Path) -> None:
         if path.is_file():
             with zipfile.ZipFile(path) as archive:
                 if MANIFEST in archive.namelist():
-                    raise InputError(
-                        f"{path} is a model, not a log or a table. "
-                        f"To describe it, run: matchstage info {path}"
-                    )
+                    raise InputError(f"{path} is a model, not a log. Give a file of rows here.")
 
 
 def _read_sheets(data: bytes, name: str, recognise: delimited.Recognise) -> list[Part]:

@@ -1,6 +1,6 @@
 """RecVAE as anyone would write it: dense input, autograd, torch.optim.Adam, fp32.
 
-It is the yardstick for speed, and the twin that the tests hold the fast path against.
+It is the baseline for speed, and the reference that the tests compare the fast path with.
 """
 
 import copy

@@ -34,7 +34,10 @@ def plain_cycles(log, cycles):
 
 
 def cornac_cycle(log):
-    """Its defaults are the paper's. Building the network is timed apart and taken off."""
+    """Times one cycle. Cornac's defaults are the paper's.
+
+    Building the network is timed separately and subtracted.
+    """
     import cornac
 
     events = zip(log.sets.owners.tolist(), log.sets.items.tolist(), strict=True)
@@ -58,15 +61,15 @@ def fast_cycle(log, precision):
     return seconds(cycle, runs=3)
 
 
-def test_figures(model, folder):
+def test_metrics(model, folder):
     parts = (
         "--histories",
         folder / "test_history.csv.gz",
         "--targets",
         folder / "test_targets.csv.gz",
     )
-    figures = json.loads(matchstage("evaluate", model, *parts, "--json").output)["metrics"]
-    return [figures[name]["mean"] for name in ("recall@20", "recall@50", "ndcg@100")]
+    metrics = json.loads(matchstage("evaluate", model, *parts, "--json").output)["metrics"]
+    return [metrics[name]["mean"] for name in ("recall@20", "recall@50", "ndcg@100")]
 
 
 def accuracy(data, scratch):
@@ -75,7 +78,7 @@ def accuracy(data, scratch):
     runs += [("ml-1m", model, "default") for model in ("recvae", "multvae", "multdae")]
     runs += [("gowalla", "recvae", "default")]
     for name, model, preset in runs:
-        times, figures = [], []
+        times, metrics = [], []
         for seed in SEEDS:
             options = ("--model", model, "--preset", preset, "--seed", seed)
             times.append(
@@ -83,9 +86,9 @@ def accuracy(data, scratch):
                     "fit", data / name / "train.csv.gz", "-o", scratch / "m", *options
                 ).seconds
             )
-            figures.append(test_figures(scratch / "m", data / name))
-        means = " / ".join(f"{mean:.4f}" for mean in np.mean(figures, 0))
-        each = ", ".join(f"{row[-1]:.4f}" for row in figures)
+            metrics.append(test_metrics(scratch / "m", data / name))
+        means = " / ".join(f"{mean:.4f}" for mean in np.mean(metrics, 0))
+        each = ", ".join(f"{row[-1]:.4f}" for row in metrics)
         print(
             f"    {name} {model} {preset}: {means} (NDCG {each}), {statistics.median(times):.1f} s",
             flush=True,
@@ -160,12 +163,12 @@ def batch(data, scratch):
 def million(data, scratch):
     generate_log(users=500_000, items=1_000_000, per_user=40).write_csv(scratch / "million.csv")
     run = matchstage("fit", scratch / "million.csv", "--model", "recvae", "-o", scratch / "m")
-    figures = ms.load(scratch / "m").record.validation
+    metrics = ms.load(scratch / "m").record.validation
     print(
         f"A default fit of a million items and 20 million events: {run.seconds:.0f} s, "
         f"peak {run.peak_gib:.1f} GiB"
     )
-    print(f"    validation: {figures}", flush=True)
+    print(f"    validation: {metrics}", flush=True)
 
 
 if __name__ == "__main__":

@@ -2,7 +2,7 @@
 
 python -m benchmarks.recvae_paper DATA RESULTS [--sets ml-20m netflix msd]
 
-Each run's figures are kept in the folder RESULTS, and runs that are there are skipped. So it can be
+Each run's metrics are kept in the folder RESULTS, and runs that are there are skipped. So it can be
 stopped, resumed, or shared out with --sets, --models and --seeds.
 """
 
@@ -24,7 +24,7 @@ from matchstage.evaluation import intervals, metrics
 from matchstage.evaluation.cases import held_out_cases
 from matchstage.models.autoencoders.critic import Critic
 
-FIGURES = ("recall@20", "recall@50", "ndcg@100")
+METRICS = ("recall@20", "recall@50", "ndcg@100")
 NETWORKS = {
     "multdae": ms.MultDAE,
     "multvae": ms.MultVAE,
@@ -51,7 +51,7 @@ ABLATED = {
     "a fixed large beta": {"beta_rescaling": False, "beta": 0.48, "beta_cycles": 0.0},
 }
 BLIND = "ract, blind critic"
-"""The same further cycles with every user's weight unchanged: what is not the critic's doing."""
+"""The same further cycles with every user's weight unchanged: a control for the critic."""
 PAIRS = [
     ("recvae", "multvae"), ("recvae", "ease"), ("ract", "multvae"), ("recvae-ract", "recvae"),
     ("ract", BLIND), ("no alternating", "neither"), ("no rescaling", "neither"),
@@ -101,25 +101,25 @@ def als(train, seed, factors, alpha, regularization):
 
 
 def published_for(name, kind):
-    """The settings in which the papers' own sets differ from the presets."""
+    """Returns the settings in which the papers' own sets differ from the presets."""
     changes = {"gamma": 0.0035} if name == "netflix" and issubclass(kind, ms.RecVAE) else {}
     if name in originals.SETS and "judged_pace" in kind.paper:
         changes["judged_pace"] = 2e-6 / kind.paper["learning_rate"]
     return changes
 
 
-def blind(critic, batch, softmax, judge=Critic.judge):
-    return torch.ones_like(judge(critic, batch, softmax))
+def blind(critic, batch, softmax, step=Critic.step):
+    return torch.ones_like(step(critic, batch, softmax))
 
 
 def run(parts, name, label, seed, preset):
-    """Each test user's figures, with every choice made on the validation users."""
+    """Returns each test user's metrics, with every choice made on the validation users."""
     train = parts.train
     valid, test = (held_out_cases(train.items, *parts[at : at + 2], True) for at in (1, 3))
 
-    def figures(hits, cases):
+    def measured(hits, cases):
         found = metrics.at_cutoffs(hits(cases), cases.targets.lengths, [20, 50, 100])
-        return np.column_stack([found[figure] for figure in FIGURES])
+        return np.column_stack([found[metric] for metric in METRICS])
 
     if label == "wmf":
         tried = (partial(hits_of_als, als(train, seed, *settings)) for settings in ALS)
@@ -133,7 +133,7 @@ def run(parts, name, label, seed, preset):
             models = [kind(preset=preset, **ABLATED.get(label, {}), **published_for(name, kind))]
         options = {"validation": parts[1:3], "seed": seed, "index": "exact"}
         tried = (partial(hits_of_ours, model.fit(train, **options)) for model in models)
-    return figures(max(tried, key=lambda hits: figures(hits, valid)[:, -1].mean()), test)
+    return measured(max(tried, key=lambda hits: measured(hits, valid)[:, -1].mean()), test)
 
 
 def fit(given):
@@ -146,7 +146,7 @@ def fit(given):
         if path.exists() or needless or elsewhere:
             continue
         started = time.perf_counter()
-        with patch.object(Critic, "judge", blind if label == BLIND else Critic.judge):
+        with patch.object(Critic, "step", blind if label == BLIND else Critic.step):
             np.save(path, found := run(parts_of(given.data, name), name, label, seed, preset))
         print(
             f"{path.stem}: {found.mean(0).round(4)}, {time.perf_counter() - started:.0f} s",
@@ -160,7 +160,7 @@ def report(given):
         return {path.suffixes[-2]: np.load(path) for path in paths}
 
     def gap(name, *labels):
-        """In NDCG, with an interval that counts both the users and the seeds."""
+        """Returns the NDCG difference, with an interval over both users and seeds."""
         sides = [runs(name, label) for label in labels]
         # Runs of one seed are paired, since RaCT starts as its actor does.
         seeded = [side for side, label in zip(sides, labels, strict=True) if label not in SEEDLESS]
@@ -175,7 +175,7 @@ def report(given):
         return f"{found.mean:+.4f} ± {np.hypot((found.high - found.low) / 2, of_seeds):.4f}"
 
     for name in given.sets:
-        print(f"\n| {name} | seeds | {' | '.join(FIGURES)} | against recvae |\n|{'---|' * 6}")
+        print(f"\n| {name} | seeds | {' | '.join(METRICS)} | against recvae |\n|{'---|' * 6}")
         for label in (label for label in EVERYTHING if len(runs(name, label))):
             found = np.array([*runs(name, label).values()])
             means = " | ".join(f"{mean:.3f}" for mean in found.mean((0, 1)))

@@ -57,12 +57,12 @@ def fit_each(given, name, models):
         model = settings().fit(train)
         took = time.perf_counter() - started
         _, hits = metrics.listed(model.retriever, cases, K, model.drops(None))
-        figures = metrics.per_case(hits, cases.targets.lengths, K)
+        per_case = metrics.per_case(hits, cases.targets.lengths, K)
         repeats = cases.events.spans(cases.starts, cases.lengths).holds(cases.targets)
         index = model.retriever.channels[0].index
         size = (index.vectors.nbytes + index.bias.nbytes * index.bias.any()) / len(index)
-        np.savez(path, **figures, users=cases.users, repeats=repeats, size=size)
-        means = " / ".join(f"{100 * figures[key].mean():.2f}" for key in ("recall", "mrr"))
+        np.savez(path, **per_case, users=cases.users, repeats=repeats, size=size)
+        means = " / ".join(f"{100 * per_case[key].mean():.2f}" for key in ("recall", "mrr"))
         print(
             f"{name} {label}: {means}, fitted in {took:.0f} s, {model.record.validation}",
             flush=True,

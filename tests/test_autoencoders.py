@@ -11,13 +11,15 @@ import matchstage as ms
 from benchmarks.plain import PlainRecVAE
 from matchstage.data.histories import Histories
 from matchstage.evaluation import metrics
-from matchstage.models.autoencoders.base import Phase
+from matchstage.models.autoencoders.settings import Phase
 from matchstage.models.autoencoders.tables import spectral_tables
 from matchstage.models.base import Job
+from matchstage.models.training import loop
 from matchstage.models.training.hardware import Hardware
 from matchstage.models.training.optimizers import RowAdagrad
-from matchstage.models.training.process_group import ALONE
+from matchstage.models.training.process_group import SINGLE_PROCESS
 from matchstage.models.training.softmax import Candidates, Sampler
+from tests.logs import log_of
 
 ITEMS, USERS = 90, 40
 SMALL = {"hidden": 24, "latent": 8}
@@ -73,7 +75,7 @@ def matched(trainer, plain):
 
 
 @torch.no_grad()
-def twin_of(trainer, sets):
+def plain_copy(trainer, sets):
     """The plain model with the same weights, and a prior that differs from its encoder."""
     plain = PlainRecVAE(ITEMS, **SMALL, mixture=trainer.settings.prior_weights)
     for fast, slow in matched(trainer, plain):
@@ -101,14 +103,16 @@ def assert_close(ours, theirs, tolerance=1e-4):
 @pytest.mark.parametrize("mixture", [(0.15, 0.75, 0.1), (0.3, 0.7, 0.0)])
 def test_recvae_loss_and_gradients_equal_the_plain_ones(sets, mixture, precision, tolerance):
     trainer = trainer_of(ms.RecVAE(preset="paper", prior_weights=mixture, **SMALL), sets, precision)
-    plain = twin_of(trainer, sets)
+    plain = plain_copy(trainer, sets)
     plain.optimizers[0].param_groups[0]["lr"] = 0
 
     batch = trainer.batch(sets, EVERYONE, ENCODER, 0)
     ours = trainer.objective.gradients(batch, ENCODER)
     assert_close(ours.loss, plain_step(plain, batch, ENCODER), tolerance)
     slow_of = {id(fast): slow for fast, slow in matched(trainer, plain)[:-3]}
-    for weight, gradient in zip(trainer.network.encoder_weights(), ours.encoder, strict=True):
+    for weight, gradient in zip(
+        trainer.network.encoder_weights().values(), ours.encoder, strict=True
+    ):
         assert_close(gradient, slow_of[id(weight)].grad, tolerance)
     assert_close(whole(*ours.inputs).T, plain.encoder.linears[0].weight.grad, tolerance)
     assert ours.outputs is None
@@ -125,7 +129,7 @@ def test_recvae_loss_and_gradients_equal_the_plain_ones(sets, mixture, precision
 def test_paper_cycles_end_at_the_plain_weights(sets, monkeypatch):
     """The order of the passes, the prior updates and Adam, with the random draws shared."""
     trainer = trainer_of(ms.RecVAE(preset="paper", batch_size=10, **SMALL), sets)
-    plain, draw, drawn = twin_of(trainer, sets), trainer.batch, []
+    plain, draw, drawn = plain_copy(trainer, sets), trainer.batch, []
     start = [slow.detach().clone() for _, slow in matched(trainer, plain)]
     monkeypatch.setattr(trainer, "batch", lambda *given: drawn.append(draw(*given)) or drawn[-1])
     for _ in range(2):
@@ -153,10 +157,10 @@ def test_default_objectives_equal_dense_autograd(sets, model, sampled):
     code = mean if model is ms.MultDAE else mean + batch.noise * (log_variance / 2).exp()
     logits = trainer.network.decoder(code) @ outputs.T + bias.T - settings.kept_discount * kept
     if sampled:
-        log_chances = torch.full((ITEMS,), 1e9)
+        log_q = torch.full((ITEMS,), 1e9)
         items, count, logs, _ = batch.candidates
-        log_chances[items[:count]] = torch.from_numpy(logs[:count])
-        logits = logits - log_chances * (1 - x)
+        log_q[items[:count]] = torch.from_numpy(logs[:count])
+        logits = logits - log_q * (1 - x)
     losses = -(logits.log_softmax(1) * (x - (1 - settings.kept_weight) * kept)).sum(1)
     if model is not ms.MultDAE:
         posterior = torch.distributions.Normal(mean, (log_variance / 2).exp())
@@ -182,7 +186,7 @@ def test_the_corrected_sample_estimates_the_whole_sum():
     sampler = Sampler(counts, negatives=100, power=0.5)
 
     def estimate(drawn: Candidates):
-        return np.sum(values[drawn.items] / np.exp(drawn.log_chances))
+        return np.sum(values[drawn.items] / np.exp(drawn.log_q))
 
     batches = rng.choice(2_000, (500, 50), p=counts / counts.sum())
     mean = np.mean([estimate(sampler.draw(targets, rng)) for targets in batches])
@@ -196,19 +200,19 @@ def test_row_adagrad_follows_its_formula(rows, dtype):
     table = torch.randn(6, 37)
     expected, squares, optimizer = table.clone(), torch.zeros(6, 1), RowAdagrad(table, 0.1)
     touched = slice(None) if rows is None else rows
-    for pace in (1.0, 0.5):
+    for rate_scale in (1.0, 0.5):
         gradient = torch.randn_like(table[touched]).to(dtype)
         squares[touched] += gradient.float().square().mean(1, keepdim=True)
-        expected[touched] -= 0.1 * pace * gradient.float() / squares[touched].sqrt()
-        optimizer.step(rows, gradient, pace)
+        expected[touched] -= 0.1 * rate_scale * gradient.float() / squares[touched].sqrt()
+        optimizer.step(rows, gradient, rate_scale)
     assert_close(table, expected, 1e-5)
 
 
-def test_the_spectral_start_puts_items_of_one_crowd_together():
+def test_the_spectral_start_puts_items_of_one_group_of_users_together():
     torch.manual_seed(0)
     rng = np.random.default_rng(0)
     crowds = Histories.of([rng.choice(20, 12, replace=False) + 20 * (u % 4) for u in range(400)])
-    vectors = functional.normalize(spectral_tables(crowds.sets(), 81, 3, 3, ALONE).outputs)
+    vectors = functional.normalize(spectral_tables(crowds.sets(), 81, 3, 3, SINGLE_PROCESS).outputs)
     assert vectors.isfinite().all()
     same = np.arange(80)[:, None] // 20 == np.arange(80) // 20
     cosines = (vectors @ vectors.T)[:80, :80].numpy()
@@ -228,7 +232,9 @@ def test_each_ablation_switch_changes_the_model(split, switch):
 
 def test_the_paper_networks_have_the_published_shapes(sets):
     def parameters(model):
-        return sum(weight.numel() for weight in trainer_of(model(preset="paper"), sets).weights())
+        return sum(
+            weight.numel() for weight in trainer_of(model(preset="paper"), sets).weights().values()
+        )
 
     def layers(*widths):
         return sum((a + 1) * b for a, b in zip(widths, widths[1:], strict=False))  # noqa: RUF007
@@ -238,17 +244,17 @@ def test_the_paper_networks_have_the_published_shapes(sets):
     assert parameters(ms.RecVAE) == layers(ITEMS, *[600] * 5, 400) + 5 * 1_200 + layers(200, ITEMS)
 
 
-def test_the_actor_climbs_the_critic_as_autograd_would(sets):
+def test_the_actors_gradient_through_the_critic_equals_autograds(sets):
     settings = ms.RecVAERaCT(preset="paper", **SMALL)
-    trainer, phase = trainer_of(settings, sets), Phase(True, True, 0.5, judged=True)
+    trainer, phase = trainer_of(settings, sets), Phase(True, True, 0.5, with_critic=True)
     critic, batch = copy.deepcopy(trainer.critic.network), trainer.batch(sets, EVERYONE, phase, 0)
-    plain, judged = twin_of(trainer, sets), []
+    plain, ndcgs = plain_copy(trainer, sets), []
 
-    def judge(batch, softmax):
-        judged.append(trainer.critic.ndcg(batch, softmax))
-        return trainer.critic.judge(batch, softmax)
+    def spy(batch, softmax):
+        ndcgs.append(trainer.critic.ndcg(batch, softmax))
+        return trainer.critic.step(batch, softmax)
 
-    ours = trainer.objective.gradients(batch, phase, judge).outputs[1]
+    ours = trainer.objective.gradients(batch, phase, spy).outputs[1]
     x, kept = dense(sets), dense(sets, batch.kept)
     mean, log_variance = plain.encoder(x, 0.5, kept)
     logits = plain.decoder(mean + batch.noise * (0.5 * log_variance).exp())
@@ -262,26 +268,77 @@ def test_the_actor_climbs_the_critic_as_autograd_would(sets):
     top = logits.detach().masked_fill(kept > 0, -torch.inf).argsort(descending=True)[:, :100]
     hits, some = (x - kept).gather(1, top).numpy() > 0, dropped.numpy() > 0
     expected = metrics.per_case(hits[some], dropped.numpy().astype(int)[some], 100)["ndcg"]
-    np.testing.assert_allclose(judged[0][some], expected, 1e-5)
+    np.testing.assert_allclose(ndcgs[0][some], expected, 1e-5)
 
 
-def test_ract_starts_as_its_actor_and_goes_on_from_the_best(log):
-    def figures(model):
-        seen = []
-        job = Job(log, True, watch=lambda _, figure: seen.append(figure))
-        assert model.learn(job).validation["ndcg@100"] == max(seen)
-        return seen
+def weights_after_each_cycle(model, log, monkeypatch):
+    """Fits a model, and returns its item vectors and each cycle's label, stage and vectors."""
+    seen, cycle = [], loop.Run.cycle
 
-    alone, judged = figures(ms.MultVAE(cycles=3)), figures(ms.RaCT(cycles=3, judged_cycles=2))
-    assert judged[:3] == alone
-    assert len(judged) == 5
-    assert min(judged[3:]) > 0.9 * max(alone)
+    def recorded(run, label, *rest):
+        cycle(run, label, *rest)
+        seen.append((label, run.progress.stage, run.trainer.tables.outputs.clone()))
+
+    with monkeypatch.context() as patch:
+        patch.setattr(loop.Run, "cycle", recorded)
+        return model.learn(Job(log, True)).channels[0].index.vectors, seen
 
 
-def test_the_actor_climbs_at_its_own_pace(sets):
-    def moved(pace):
+def test_ract_starts_as_its_actor_and_undoes_cycles_that_do_not_help(log, monkeypatch):
+    def fit(model, *validation_metrics):
+        values = iter([*validation_metrics, 0.0])
+        monkeypatch.setattr(loop.Validation, "ndcg", lambda *_: next(values))
+        return weights_after_each_cycle(model, log, monkeypatch)
+
+    ract = ms.RaCT(cycles=2, judged_cycles=1, critic_steps=1, judged_pace=1e-12, **SMALL)
+    _, actor = fit(ms.MultVAE(cycles=2, **SMALL), 0.3, 0.2)
+    _, helped = fit(ract, 0.3, 0.2, 0.4)
+    _, undone = fit(ract, 0.3, 0.2, 0.1)
+    assert all(torch.equal(helped[at][2], actor[at][2]) for at in (0, 1))
+    # The actor all but stands still under the critic, which shows where that stage started.
+    torch.testing.assert_close(helped[2][2], actor[0][2])
+    assert [stage for _, stage, _ in helped] == [0, 0, 1, 1, 1]
+    assert [stage for _, stage, _ in undone] == [0, 0, 1, 0]
+
+
+@pytest.mark.parametrize("model", [ms.RaCT, ms.RecVAERaCT])
+def test_ract_uses_its_critic_with_too_few_users_to_validate_on(model, sets, monkeypatch):
+    log = log_of({user: sets[user] for user in EVERYONE})
+
+    def fit(**settings):
+        sizes = SMALL | {"cycles": 2, "judged_cycles": 3, "critic_steps": 1, "finish": 0}
+        return weights_after_each_cycle(model(**sizes, **settings), log, monkeypatch)
+
+    vectors, cycles = fit()
+    assert [stage for _, stage, _ in cycles] == [0, 0, 1, 1, 1]
+    assert not np.allclose(vectors, cycles[1][2], atol=1e-4)
+    np.testing.assert_allclose(fit(judged_pace=1e-12)[0], cycles[1][2], atol=1e-6)
+
+
+def test_the_critic_predicts_ndcg_better_than_any_constant(log):
+    sets, phase = log.sets.untimed(), Phase(False, False, 0.5, with_critic=True)
+    torch.manual_seed(0)
+    trainer = ms.RaCT(**SMALL, critic_steps=150).trainer(
+        sets, len(log.items), Hardware.choose("cpu", "fp32"), np.random.default_rng(0)
+    )
+    for step in [*trainer.cycle(sets), *trainer.cycle(sets), *trainer.cycle(sets, stage=1)]:
+        step(1.0)
+    critic, batch, seen = trainer.critic, trainer.batch(sets, np.arange(len(sets)), phase, 0), {}
+    critic.network.register_forward_hook(lambda *call: seen.update(predicted=call[2].detach()))
+
+    def spy(batch, softmax):
+        seen.update(ndcg=critic.ndcg(batch, softmax), factors=critic.step(batch, softmax))
+        return seen["factors"]
+
+    trainer.objective.gradients(batch, phase, spy)
+    error = (seen["predicted"][:, 0] - seen["ndcg"]).square().mean()
+    assert error < 0.9 * seen["ndcg"].var()
+
+
+def test_judged_pace_scales_the_actors_learning_rates(sets):
+    def moved(rate_scale):
         torch.manual_seed(0)
-        settings = ms.RaCT(preset="paper", critic_steps=1, judged_pace=pace, **SMALL)
+        settings = ms.RaCT(preset="paper", critic_steps=1, judged_pace=rate_scale, **SMALL)
         trainer = trainer_of(settings, sets)
         start = trainer.tables.outputs.clone()
         for step in trainer.cycle(sets, stage=1):

@@ -9,19 +9,19 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import matchstage as ms
-from matchstage.data.histories import Histories
 from matchstage.index.base import Queries
 from matchstage.index.exact import ExactIndex
 from matchstage.index.filters import Allowed, Filter
 from matchstage.models.training import device_index
 from matchstage.models.training.hardware import Hardware
+from matchstage.ragged import Ragged
 from tests.test_serving import RELEASED
 
 META = torch.device("meta")
 
 
 @given(st.integers(0, 2**32), st.booleans(), st.integers(1, 40))
-def test_search_on_a_device_is_the_cpus_with_its_ties(monkeypatch, seed, matrix, k):
+def test_search_on_a_device_equals_the_cpus_even_in_ties(monkeypatch, seed, matrix, k):
     monkeypatch.setattr(device_index, "SCORES_AT_ONCE", 100)
     rng = np.random.default_rng(seed)
     vectors, bias, linear, matrices = (
@@ -29,7 +29,7 @@ def test_search_on_a_device_is_the_cpus_with_its_ties(monkeypatch, seed, matrix,
     )
     queries = Queries(linear, matrices if matrix else None)
     allowed = Allowed.of(40, None, rng.integers(40, size=seed % 9))
-    where = Filter(allowed, Histories.of_table(rng.integers(-5, 40, (5, 6))))
+    where = Filter(allowed, Ragged.of_table(rng.integers(-5, 40, (5, 6))))
     found = device_index.DeviceIndex(vectors, bias, "cpu").search(queries, k, where)
     np.testing.assert_array_equal(found, ExactIndex(vectors, bias).search(queries, k, where))
     assert device_index.DeviceIndex(vectors, bias, "meta").best_keys(queries, k, where).shape == (
@@ -58,11 +58,11 @@ def test_a_step_reads_nothing_back_and_mixes_no_devices(model, log, monkeypatch)
     assert [steps[at](1.0).device for at in (0, -1)] == [META, META]
 
 
-def test_a_placed_model_gives_the_same_lists_and_saves_without_its_device(tmp_path, cli):
+def test_a_model_on_a_device_gives_the_same_lists_and_saves_without_its_device(tmp_path, cli):
     model = ms.load(RELEASED / "gru4rec-matrix.format1")
-    placed, history = ms.on_device(model, "cpu:0"), model.items.tolist()[:3]
-    assert isinstance(placed.retriever.channels[0].index, device_index.DeviceIndex)
-    placed.save(tmp_path / "m")
-    for one in (placed, ms.load(tmp_path / "m")):
+    moved, history = ms.on_device(model, "cpu:0"), model.items.tolist()[:3]
+    assert isinstance(moved.retriever.channels[0].index, device_index.DeviceIndex)
+    moved.save(tmp_path / "m")
+    for one in (moved, ms.load(tmp_path / "m")):
         assert one.recommend(history).items == model.recommend(history).items
     assert "--device cpu" in cli("recommend", tmp_path / "m", "--all", "--device", "gpu9").err

@@ -1,4 +1,6 @@
-"""GRU4Rec and its heads: the paper's shapes, plain twins, and what the models learn."""
+"""GRU4Rec and its heads: the paper's shapes, plain reference code, and what the models learn."""
+
+from typing import ClassVar
 
 import numpy as np
 import polars as pl
@@ -12,6 +14,9 @@ import matchstage as ms
 from matchstage.data.histories import Histories
 from matchstage.encoders import graph
 from matchstage.models.sessions import batches
+from matchstage.models.sessions.backbones import Backbone
+from matchstage.models.sessions.settings import SessionModel, WithFCHead, WithMatrixHead
+from matchstage.models.sessions.trainer import SessionTrainer
 from matchstage.models.training.hardware import Hardware
 from matchstage.models.training.optimizers import RowAdam
 from matchstage.models.training.softmax import Sampler
@@ -35,7 +40,7 @@ def trainer_of(items=ITEMS, sessions=SESSIONS, **settings):
     [("vector", 3_700_550, 64), ("fc", 3_342_199, 10), ("matrix", 3_317_936, 528)],
 )
 def test_the_paper_presets_have_the_published_parameter_counts(head, published, width):
-    weights = trainer_of(37_958, head=head, preset="paper").weights()
+    weights = trainer_of(37_958, head=head, preset="paper").weights().values()
     second_bias = 3 * width
     assert sum(weight.numel() for weight in weights) == published + second_bias
 
@@ -44,7 +49,7 @@ def test_the_papers_matrix_is_the_state_and_its_items_lie_in_a_half_space():
     trainer = trainer_of(head="matrix", preset="paper", dimension=3)
     channel = trainer.channel(export=True)
     query = channel.encoder.encode(Histories.of([[4, 7]]))
-    z = trainer.network.gru(trainer.tables["inputs"][None, [4, 7]])[0][0, -1].tolist()
+    z = trainer.network.backbone.gru(trainer.tables["inputs"][None, [4, 7]])[0][0, -1].tolist()
     expected = [[z[0], z[1], z[3]], [z[1], z[2], z[4]], [z[3], z[4], z[5]]]
     np.testing.assert_allclose(query.matrices[0], expected, atol=1e-6)
     assert not query.linear.any()
@@ -74,17 +79,17 @@ def test_a_step_equals_a_loop_over_prefixes(head, preset, loss):
     ours, dense, sparse = trainer.gradients(SESSIONS, drawn)
 
     tables = {name: table.clone().requires_grad_() for name, table in trainer.tables.items()}
-    chances = dict(zip(drawn.items[: drawn.size].tolist(), drawn.log_chances, strict=False))
+    log_q = dict(zip(drawn.items[: drawn.size].tolist(), drawn.log_q, strict=False))
     losses = []
     for session in (SESSIONS[row].tolist() for row in range(len(SESSIONS))):
-        others = [item for item in chances if item not in session]
+        others = [item for item in log_q if item not in session]
         for step in range(1, len(session)):
             scores = plain_scores(trainer, tables, session[:step])
             if loss != "cross-entropy" and preset == "default":
-                others = [item for item in chances if item != session[step]]
+                others = [item for item in log_q if item != session[step]]
             target, negatives = scores[session[step]], scores[others]
             if loss == "cross-entropy":
-                corrected = negatives - torch.tensor([chances[item] for item in others])
+                corrected = negatives - torch.tensor([log_q[item] for item in others])
                 losses.append(
                     torch.cat([scores[list(set(session))], corrected]).logsumexp(0) - target
                 )
@@ -211,7 +216,7 @@ def test_tied_times_give_no_order_to_learn(caplog):
 
 
 @pytest.mark.parametrize("model", [ms.GRU4Rec, ms.RecVAE])
-def test_an_item_that_never_had_company_gets_the_fallback(model, tmp_path):
+def test_an_item_that_only_occurred_alone_gets_the_fallback(model, tmp_path):
     model(cycles=1).fit(log_of({"s": "abc", "t": "cab", "u": "z"})).save(tmp_path / "m")
     fitted = ms.load(tmp_path / "m")
     alone = fitted.recommend(["z"])
@@ -241,6 +246,46 @@ def test_a_head_is_a_model_of_its_own():
     assert ms.GRU4Rec(head="matrix").dimension == 32
     with pytest.raises(ms.InputError, match="needs hidden=128"):
         ms.GRU4Rec(hidden=64)
+    with pytest.raises(ms.InputError, match="'vector', 'fc' or 'matrix'"):
+        ms.GRU4Rec(head="cube")
+    with pytest.raises(ms.InputError, match="its head is matrix"):
+        ms.GRU4RecMatrix(head="fc")
+
+
+class LatestItemBackbone(Backbone):
+    def __init__(self, settings):
+        super().__init__(settings)
+        self.layer = torch.nn.Linear(self.input_width, settings.state_width)
+
+    @staticmethod
+    def floats_needed(settings, events):
+        return 0
+
+    def forward(self, inputs):
+        return self.layer(inputs)
+
+
+class LatestItem(SessionModel):
+    name: ClassVar[str] = "latest"
+
+    def trainer(self, *arguments):
+        return SessionTrainer(self, *arguments, LatestItemBackbone)
+
+
+class LatestItemFC(WithFCHead, LatestItem):
+    name: ClassVar[str] = "latest-fc"
+
+
+class LatestItemMatrix(WithMatrixHead, LatestItem):
+    name: ClassVar[str] = "latest-matrix"
+
+
+@every_head
+def test_another_backbone_trains_and_exports_with_every_head(head):
+    log = log_of({n: (n + np.arange(6)) % 12 for n in range(120)}, ordered=True)
+    model = LatestItem(head=head, dimension=8, cycles=8).fit(log)
+    assert "layer.weight" in model.retriever.channels[0].weights
+    assert ms.evaluate(model, sessions=log, k=1).metrics["recall@1"].mean > 0.9
 
 
 TASTES, EACH = 12, 25
@@ -320,10 +365,10 @@ def test_interests_on_the_command_line(two_tastes, cli, write, tmp_path):
 
 def test_unit_item_vectors_have_autograds_gradient():
     trainer = trainer_of()
-    rows, slope = torch.randn(5, 128, requires_grad=True), torch.randn(5, 128)
+    rows, gradient = torch.randn(5, 128, requires_grad=True), torch.randn(5, 128)
     ours, plain = trainer.network.item_vectors(rows), functional.normalize(rows)
     torch.testing.assert_close(ours, plain)
-    torch.testing.assert_close(*(torch.autograd.grad(out, rows, slope) for out in (ours, plain)))
+    torch.testing.assert_close(*(torch.autograd.grad(out, rows, gradient) for out in (ours, plain)))
 
 
 def test_dropout_drops_its_share_and_keeps_the_mean():

@@ -20,20 +20,20 @@ def ndcg(model, split):
 
 @pytest.fixture
 def cycles(monkeypatch):
-    """The label, the histories and the paces of each cycle that runs."""
+    """The label, the histories and the learning-rate scales of each cycle that runs."""
     seen, cycle = [], loop.Run.cycle
 
-    def recorded(run, label, histories, *paces):
-        seen.append((label, histories, paces))
-        cycle(run, label, histories, *paces)
+    def recorded(run, label, histories, *scales):
+        seen.append((label, histories, scales))
+        cycle(run, label, histories, *scales)
 
     monkeypatch.setattr(loop.Run, "cycle", recorded)
     return seen
 
 
 def test_it_stops_early_and_finishes_on_all_the_rows(log, cycles, monkeypatch):
-    figures = iter([0.1, 0.3, 0.2, 0.3001, 0.25, 0.05])
-    monkeypatch.setattr(loop.Validation, "ndcg", lambda *_: next(figures))
+    values = iter([0.1, 0.3, 0.2, 0.3001, 0.25, 0.05])
+    monkeypatch.setattr(loop.Validation, "ndcg", lambda *_: next(values))
     model = ms.RecVAE(patience=3, finish=0.4).fit(log)
 
     assert model.record.validation == {
@@ -43,13 +43,13 @@ def test_it_stops_early_and_finishes_on_all_the_rows(log, cycles, monkeypatch):
         "cycle": 4,
     }
     assert [len(histories) for _, histories, _ in cycles] == [720] * 5 + [800] * 2
-    assert [paces for *_, paces in cycles[5:]] == [(1, 0.5), (0.5, 0)]
+    assert [scales for *_, scales in cycles[5:]] == [(1, 0.5), (0.5, 0)]
     assert len(cycles[-1][1].items) == len(log)
 
 
 def test_a_model_that_overfits_gets_a_short_finish(log, cycles, monkeypatch):
-    figures = iter([0.3, 0.28, 0.27, 0.26, 0.05])
-    monkeypatch.setattr(loop.Validation, "ndcg", lambda *_: next(figures))
+    values = iter([0.3, 0.28, 0.27, 0.26, 0.05])
+    monkeypatch.setattr(loop.Validation, "ndcg", lambda *_: next(values))
     ms.RecVAE().fit(log)
     assert [label for label, *_ in cycles[3:]] == ["Cycle 4", "Finish 1 of 1"]
 
@@ -92,10 +92,10 @@ def test_the_sampled_softmax_is_about_as_good_as_the_full_one(split):
 
 
 def test_fp32_is_about_as_good_as_bf16(split):
-    figures = [
+    values = [
         ndcg(ms.RecVAE(precision=p, cycles=2).fit(split.train), split) for p in ("fp32", "bf16")
     ]
-    assert figures[0] == pytest.approx(figures[1], rel=0.03)
+    assert values[0] == pytest.approx(values[1], rel=0.03)
 
 
 def test_another_seed_gives_another_model_and_torch_is_left_as_it_was(split):

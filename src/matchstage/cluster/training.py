@@ -1,4 +1,4 @@
-"""The one training loop on each of Ray Train's workers, with its own share of the users."""
+"""Trains a network with Ray Train: each worker runs the training loop on some of the users."""
 
 import logging
 import secrets
@@ -17,30 +17,35 @@ from matchstage.cluster.numbering import ShardedLog
 from matchstage.data.histories import Histories
 from matchstage.errors import InputError
 from matchstage.models.base import Fitted, Job
-from matchstage.models.training.neural import Neural, TrainingData
+from matchstage.models.training.neural import Neural
+from matchstage.models.training.settings import TrainingData
 from matchstage.recommender.channel import Channel
 from matchstage.storage import archive, parts
 
 RETRIES = 5
-LEAST_ROWS = 8
-"""Of the sample, for each worker."""
+MIN_USERS = 8
+"""Each worker needs at least this many users of the log's sample."""
 
 notes = logging.getLogger(__name__)
 
 
 def train(cluster: Cluster, model: Neural, whole: ShardedLog, job: Job, folder: Path) -> Fitted:
-    """`job` has the log's sample, from which the validation part is held out."""
+    """Trains `model` on the `whole` log. `folder` is shared with the workers.
+
+    `job` has the log's sample, from which the validation users are held out. Raises InputError if
+    a worker does, and OSError if workers keep failing.
+    """
     from ray.train import TrainingFailedError
     from ray.train.v2.api.config import FailureConfig, RunConfig, ScalingConfig
     from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer
 
     data = model.training_data(job, np.random.default_rng(job.seed))
     workers, cores = _team(cluster, job.device)
-    workers = int(np.clip(len(data.histories) // LEAST_ROWS, 1, workers))
+    workers = int(np.clip(len(data.histories) // MIN_USERS, 1, workers))
     job = replace(job, log=whole.blank, validation=None)
     run: Any = RunConfig(storage_path=str(folder), failure_config=FailureConfig(RETRIES))
     trainer = DataParallelTrainer(
-        lambda: _member(model, whole, job, data, cores, folder),
+        lambda: _worker(model, whole, job, data, cores, folder),
         # The state is the same on every worker, so the survivors can go on without a lost one.
         scaling_config=ScalingConfig(
             num_workers=(1, workers),
@@ -54,63 +59,68 @@ def train(cluster: Cluster, model: Neural, whole: ShardedLog, job: Job, folder: 
         try:
             trainer.fit()
         except TrainingFailedError as error:
-            raise OSError(f"Training failed again and again. --resume goes on. {error}") from error
-    if (folder / "refusal").exists():
-        raise InputError((folder / "refusal").read_text())
+            raise OSError(
+                f"Training failed repeatedly. Continue it with --resume. {error}"
+            ) from error
+    if (folder / "input-error").exists():
+        raise InputError((folder / "input-error").read_text())
     tree = archive.read(folder / "fitted")
     return Fitted([parts.from_tree(Channel, tree["channel"])], tree["validation"])
 
 
 def _team(cluster: Cluster, device: str) -> tuple[int, int]:
-    """How many workers, and the cores of each: a GPU, a node, or half of a lone node."""
+    """Returns the number of workers and their cores. Each has a GPU, a node, or half of the
+    only node.
+    """
     if device != "cpu":
         return cluster.width(device), 1
     nodes = cluster.nodes()
-    # The size that uses most cores at a worker a node, which leaves a small head out.
+    # Take the size that uses most cores with one worker per node. It skips a small head node.
     cores = max(nodes, key=lambda size: size * sum(count >= size for count in nodes))
     cores = cores if len(nodes) > 1 else max(cores // 2, 1)
     return sum(count // cores for count in nodes), cores
 
 
-def _member(
+def _worker(
     model: Neural, whole: ShardedLog, job: Job, data: TrainingData, cores: int, folder: Path
 ) -> None:
+    """Runs on each worker. The first one writes the result, or its InputError, to `folder`."""
     import ray.train.collective
     from torch import distributed
 
     from matchstage.models.training import loop
-    from matchstage.models.training.process_group import Team
+    from matchstage.models.training.process_group import ProcessGroup
 
-    if (folder / "refusal").exists():
+    if (folder / "input-error").exists():
         return
     context = ray.train.get_context()
-    team = Team(context.get_world_size(), context.get_world_rank())
-    # Torch's own meeting point would listen on every interface.
-    meeting = folder / ray.train.collective.broadcast_from_rank_zero(secrets.token_hex(8))
+    group = ProcessGroup(context.get_world_size(), context.get_world_rank())
+    # Torch's default store, TCPStore, would listen on every interface.
+    store = folder / ray.train.collective.broadcast_from_rank_zero(secrets.token_hex(8))
     distributed.init_process_group(
         "gloo" if job.device == "cpu" else "cpu:gloo,cuda:nccl",
-        store=distributed.FileStore(str(meeting), team.size),  # type: ignore[attr-defined]
-        rank=team.rank,
-        world_size=team.size,
+        store=distributed.FileStore(str(store), group.size),  # type: ignore[attr-defined]
+        rank=group.rank,
+        world_size=group.size,
     )
-    if not team.rank:
+    if not group.rank:
         (own := logging.getLogger("matchstage")).setLevel(logging.INFO)
         own.addHandler(handler := logging.FileHandler(folder / "notes"))
         handler.setFormatter(logging.Formatter("%(levelname)s %(message)s"))
-        notes.info(f"Training on {team.size} workers.")
+        notes.info(f"Training on {group.size} workers.")
     try:
         assert job.checkpoint
         job.checkpoint.reread()
-        rng = np.random.default_rng([job.seed, team.rank])
+        rng = np.random.default_rng([job.seed, group.rank])
         with machine.threads(cores):
             fitted = loop.train(
-                model, job, _share(model, whole, data, team.rank, team.size), rng, team
+                model, job, _share(model, whole, data, group.rank, group.size), rng, group
             )
     except InputError as error:
         # It is raised too, so that Ray stops the workers who are waiting for this one.
-        (folder / "refusal").write_text(str(error))
+        (folder / "input-error").write_text(str(error))
         raise
-    if not team.rank:
+    if not group.rank:
         tree = {"channel": parts.to_tree(fitted.channels[0]), "validation": fitted.validation}
         archive.write(folder / "fitted", tree)
     distributed.destroy_process_group()
@@ -119,7 +129,7 @@ def _member(
 def _share(
     model: Neural, whole: ShardedLog, data: TrainingData, rank: int, size: int
 ) -> TrainingData:
-    """Some of the sample's rows, and some of the shards' others."""
+    """Returns one worker's users: some of the sample, and the unsampled users of some shards."""
     others = []
     for log in map(whole.shard, whole.files[rank::size] if whole.share < 1 else []):
         rest = log.histories.take(np.flatnonzero(~log.sampled(whole.share)))
@@ -136,7 +146,7 @@ def _share(
 
 @contextmanager
 def _relayed(path: Path) -> Iterator[None]:
-    """The first worker's notes, as this process's own."""
+    """Logs the first worker's messages in this process while the block runs."""
     path.touch()
     done = threading.Event()
 

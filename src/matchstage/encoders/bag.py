@@ -1,4 +1,4 @@
-"""The autoencoders' encoder: a history as a set, summed through a table, then a dense network."""
+"""The autoencoders' encoder, which reads a history as a bag of items."""
 
 from dataclasses import dataclass
 from typing import ClassVar
@@ -7,19 +7,17 @@ import numpy as np
 
 from matchstage.arrays import Floats, Ints, read_only
 from matchstage.data.histories import Histories
-from matchstage.encoders.graph import Network, run
+from matchstage.encoders.graph import NetworkEncoder, run
 from matchstage.index.base import Queries
 from matchstage.kernels import kernel
-from matchstage.storage.parts import saved
+from matchstage.ragged import Ragged
 
 
 @dataclass(frozen=True, eq=False)
-class BagEncoder:
-    kind: ClassVar[str] = "bag"
+class BagEncoder(NetworkEncoder):
+    """Sums the embeddings of a history's distinct items, and applies a dense network."""
 
-    table: Floats = saved("table")
-    """(items, width): the first layer's weights."""
-    network: Network = saved("network")
+    kind: ClassVar[str] = "bag"
 
     def encode(self, histories: Histories) -> Queries:
         sets = histories.untimed().sets()
@@ -28,14 +26,15 @@ class BagEncoder:
         return Queries(run(self.network, sums))
 
 
-def row_sums(table: Floats, sets: Histories) -> Floats:
+def row_sums(table: Floats, sets: Ragged) -> Floats:
+    """Returns the sum of each set's rows of the table: (sets, width)."""
     sums = np.zeros((len(sets), table.shape[1]), np.float32)
-    _add_rows(read_only(table), sets.offsets, sets.items, sums)
+    _add_rows(read_only(table), sets.offsets, sets.values, sums)
     return sums
 
 
-def unit_weights(sets: Histories) -> Floats:
-    """The value of each entry of a row's 0/1 vector after L2 normalisation: (rows,)."""
+def unit_weights(sets: Ragged) -> Floats:
+    """Returns what the ones in each set's 0/1 vector become after L2 normalisation: (sets,)."""
     return np.asarray(np.maximum(sets.lengths, 1) ** -0.5, np.float32)
 
 

@@ -1,18 +1,39 @@
-"""The dense part of a network, run by ONNX Runtime."""
+"""What the neural encoders share: item embeddings, and an ONNX graph that reads them."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import lru_cache
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
 from matchstage.arrays import Floats
+from matchstage.data.histories import Histories
+from matchstage.index.base import Queries
+from matchstage.storage.parts import saved
 
 type Network = bytes | Callable[[Floats], Floats]
-"""An ONNX graph or, during training, the live module that it will be exported from."""
+"""An ONNX graph or, during training, a function that runs the torch module."""
+
+
+@dataclass(frozen=True, eq=False)
+class NetworkEncoder(ABC):
+    """An encoder that looks a history's items up in `table`, and passes them to `network`."""
+
+    kind: ClassVar[str]
+
+    table: Floats = saved("table")
+    """The input embeddings: (items, width)."""
+    network: Network = saved("network")
+
+    @abstractmethod
+    def encode(self, histories: Histories) -> Queries:
+        """Returns a query for each history."""
 
 
 def run(network: Network, inputs: Floats) -> Floats:
+    """Returns the network's output for a batch of inputs."""
     if not isinstance(network, bytes):
         return network(inputs)
     return np.asarray(_session(network).run(None, {"input": inputs})[0])
@@ -24,6 +45,6 @@ def _session(graph: bytes) -> Any:
 
     onnxruntime.disable_telemetry_events()
     options = onnxruntime.SessionOptions()
-    # Batches are spread over our own threads. A pool here would spin against them.
+    # Batches are already spread over our own threads, which a pool here would compete with.
     options.intra_op_num_threads = 1
     return onnxruntime.InferenceSession(graph, options, providers=["CPUExecutionProvider"])

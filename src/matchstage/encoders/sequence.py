@@ -1,30 +1,27 @@
-"""The session models' encoder: a history's latest items, in order, through a recurrent network."""
+"""The session models' encoder, which reads a history's latest items in order."""
 
 from dataclasses import dataclass
 from typing import ClassVar
 
 import numpy as np
 
-from matchstage.arrays import Floats
 from matchstage.data.histories import Histories
-from matchstage.encoders.graph import Network, run
+from matchstage.encoders.graph import NetworkEncoder, run
 from matchstage.index.base import Queries
 from matchstage.index.kernels.quadratic import symmetric
 from matchstage.storage.parts import saved
 
 
 @dataclass(frozen=True, eq=False)
-class SequenceEncoder:
+class SequenceEncoder(NetworkEncoder):
+    """Its network maps (batch, length, width) to a vector q, then any matrix A's triangle."""
+
     kind: ClassVar[str] = "sequence"
 
-    table: Floats = saved("table")
-    """(items, input width)."""
-    network: Network = saved("network")
-    """(batch, length, input width) -> q, and after it the triangle of A if the query has one."""
     window: int = saved("window")
     """Events before the latest `window` are not read."""
     dimension: int = saved("dimension")
-    """The width of q."""
+    """The size of q."""
 
     def encode(self, histories: Histories) -> Queries:
         lengths = np.minimum(histories.lengths, self.window)

@@ -1,7 +1,4 @@
-"""A caller's PyTorch device: checking it, and moving a model's search to it.
-
-This module imports no torch.
-"""
+"""Checks a PyTorch device, and moves a model's search to it. "cpu" needs no torch."""
 
 from dataclasses import replace
 
@@ -10,7 +7,10 @@ from matchstage.recommender.recommender import Recommender
 
 
 def check_device(device: str) -> None:
-    """For a job that leaves out the models which fail. A mistyped device is the caller's to fix."""
+    """Raises InputError if the device cannot be used.
+
+    Jobs that skip failing models call this first, so that a mistyped device stops them.
+    """
     if device != "cpu":
         require_torch(f"--device {device}")
         from matchstage.models.training.hardware import Hardware
@@ -19,11 +19,15 @@ def check_device(device: str) -> None:
 
 
 def on_device(model: Recommender, device: str) -> Recommender:
-    """The same model with its networks' items searched exactly on a PyTorch device."""
+    """Returns a copy of `model` that searches its networks' item vectors exactly on `device`.
+
+    `device` is a PyTorch name such as "cuda", and "cpu" returns the model itself. Encoders and
+    item-to-item tables stay on the CPU. Raises InputError if PyTorch or the device is missing.
+    """
     if device == "cpu":
         return model
     check_device(device)
-    from matchstage.models.training.device_index import placed
+    from matchstage.models.training.device_index import searched_on
 
-    channels = [placed(channel, device) for channel in model.retriever.channels]
+    channels = [searched_on(channel, device) for channel in model.retriever.channels]
     return replace(model, retriever=replace(model.retriever, channels=channels))

@@ -1,18 +1,16 @@
 """Mult-DAE (Liang et al., 2018)."""
 
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import Any, ClassVar
 
-if TYPE_CHECKING:
-    pass
-
-from matchstage.models.autoencoders.base import (
-    AS_PUBLISHED,
-    Autoencoder,
-)
+from matchstage.models.autoencoders.base import AS_PUBLISHED, Autoencoder
 
 
 class MultDAE(Autoencoder):
-    """A denoising autoencoder with a multinomial likelihood."""
+    """A denoising autoencoder with a multinomial likelihood.
+
+    `MultDAE(hidden=512).fit(log)` returns a Recommender. Settings are keyword arguments, which
+    `matchstage settings multdae` explains, and a bad one raises InputError. Fitting needs PyTorch.
+    """
 
     name: ClassVar[str] = "multdae"
     paper: ClassVar[dict[str, Any]] = AS_PUBLISHED | {

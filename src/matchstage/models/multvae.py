@@ -1,18 +1,16 @@
 """Mult-VAE (Liang et al., 2018)."""
 
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import Any, ClassVar
 
-if TYPE_CHECKING:
-    pass
-
-from matchstage.models.autoencoders.base import (
-    AS_PUBLISHED,
-    Variational,
-)
+from matchstage.models.autoencoders.base import AS_PUBLISHED, Variational
 
 
 class MultVAE(Variational):
-    """Mult-DAE with a sampled code and a standard normal prior."""
+    """A variational autoencoder with a multinomial likelihood and a standard normal prior.
+
+    `MultVAE(beta=0.1).fit(log)` returns a Recommender. Settings are keyword arguments, which
+    `matchstage settings multvae` explains, and a bad one raises InputError. Fitting needs PyTorch.
+    """
 
     name: ClassVar[str] = "multvae"
     paper: ClassVar[dict[str, Any]] = AS_PUBLISHED | {

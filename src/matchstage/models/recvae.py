@@ -1,28 +1,29 @@
 """RecVAE (Shenbin et al., 2020)."""
 
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
 
 from matchstage.arrays import Floats, Ints
+from matchstage.models.autoencoders.base import AS_PUBLISHED, Autoencoder, Variational
+from matchstage.models.autoencoders.settings import Phase
 from matchstage.models.space import Between, Space
-
-if TYPE_CHECKING:
-    pass
-
-from matchstage.models.autoencoders.base import (
-    AS_PUBLISHED,
-    Autoencoder,
-    Phase,
-    Variational,
-)
 
 
 class RecVAE(Variational):
-    """Mult-VAE with five changes, each of which has a switch."""
+    """A variational autoencoder that reads a user's history as a set of items.
+
+    It is Mult-VAE with five changes, each of which can be turned off: `dense_encoder`,
+    `composite_prior`, `beta_rescaling`, `alternating` and `clean_decoder`. `preset="paper"` starts
+    from the published settings.
+
+    `RecVAE(latent=128).fit(log)` returns a Recommender. Settings are keyword arguments, which
+    `matchstage settings recvae` explains, and a bad one raises InputError. Fitting needs PyTorch.
+    """
 
     name: ClassVar[str] = "recvae"
+    linear_decoder: ClassVar[bool] = True
     paper: ClassVar[dict[str, Any]] = AS_PUBLISHED | {
         "cycles": 50,
         "learning_rate": 5e-4,
@@ -43,27 +44,23 @@ class RecVAE(Variational):
     space: ClassVar[Space] = Variational.space | {"gamma": Between(5e-4, 0.03)}
 
     dense_encoder: bool = True
-    """Densely connected layers with swish and layer norm. Off: Mult-VAE's one tanh layer."""
+    """Use densely connected layers with swish and layer norm. False uses one tanh layer."""
     layers: PositiveInt = 2
-    """The dense encoder's depth."""
+    """The number of layers in the dense encoder."""
     composite_prior: bool = True
-    """Mix the user's earlier posterior into the prior. Off: the standard normal alone."""
+    """Mix the user's earlier posterior into the prior. False uses the standard normal alone."""
     prior_weights: tuple[PositiveFloat, NonNegativeFloat, NonNegativeFloat] = (0.15, 0.75, 0.1)
-    """Of the standard normal, the earlier posterior and a very wide normal."""
+    """The mixture weights of the standard normal, the earlier posterior and a very wide normal."""
     beta_rescaling: bool = True
-    """Weigh a user's KL term by gamma times the history's length. Off: by beta."""
+    """Weight a user's KL term by gamma times their number of items. False weights it by beta."""
     gamma: NonNegativeFloat = 0.005
-    """See beta_rescaling."""
+    """The KL term's weight for each item of a user's history, with beta_rescaling."""
     alternating: bool = False
-    """A cycle trains the encoder, then the decoder. Off: one pass trains both."""
+    """In each cycle, train the encoder and then the decoder. False trains both in one pass."""
     encoder_passes: PositiveInt = 3
-    """In an alternating cycle, for the decoder's one."""
+    """The encoder's passes over the log in an alternating cycle. The decoder has one."""
     clean_decoder: bool = True
-    """In an alternating cycle, the decoder trains with no dropout."""
-
-    @property
-    def query_width(self) -> int:
-        return self.latent
+    """In an alternating cycle, train the decoder with no input dropout."""
 
     @property
     def dense_layers(self) -> int:

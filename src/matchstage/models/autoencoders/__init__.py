@@ -1,1 +1,1 @@
-"""RecVAE, Mult-VAE and Mult-DAE: one objective and one trainer, with different settings."""
+"""What RecVAE, Mult-VAE, Mult-DAE and RaCT share: one network, one loss and one trainer."""

@@ -1,4 +1,4 @@
-"""The dense part of the autoencoders: from a history's summed item vectors to its query."""
+"""The dense part of an autoencoder, which turns summed item embeddings into a query."""
 
 from typing import NamedTuple
 
@@ -6,21 +6,21 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from matchstage.models.autoencoders.base import Autoencoder, Variational
-from matchstage.models.recvae import RecVAE
+from matchstage.models.autoencoders.settings import AutoencoderSettings
+from matchstage.models.training.weights import Named
 
 LAYER_NORM_EPSILON = 0.1
 
 
 class Posterior(NamedTuple):
-    """Each (batch, latent)."""
+    """The distribution of the code. Both parts are (batch, latent)."""
 
     mean: Tensor
     log_variance: Tensor | None
 
 
 class DenseLayers(nn.Module):
-    """h₁ = LN(swish(x)), then hₖ = LN(swish(Wₖhₖ₋₁ + h₁ + … + hₖ₋₁))."""
+    """RecVAE's encoder: h₁ = LN(swish(x)), then hₖ = LN(swish(Wₖhₖ₋₁ + h₁ + … + hₖ₋₁))."""
 
     def __init__(self, width: int, depth: int) -> None:
         super().__init__()
@@ -40,30 +40,28 @@ class DenseLayers(nn.Module):
 
 
 class Network(nn.Module):
-    """Both item tables stay outside: the first layer's weights, and the decoder's last."""
+    """An autoencoder without its two item tables, which are its first and last layers."""
 
-    def __init__(self, settings: Autoencoder) -> None:
+    def __init__(self, settings: AutoencoderSettings) -> None:
         super().__init__()
         hidden, latent = settings.hidden, settings.latent
-        recvae = isinstance(settings, RecVAE)
         self.shortcut = min(hidden, latent) if settings.shortcut else 0
         self.bias = nn.Parameter(torch.zeros(hidden))
         self.layers: nn.Module = nn.Tanh()
         if settings.dense_layers:
             self.layers = DenseLayers(hidden, settings.dense_layers)
         self.mean = nn.Linear(hidden, latent)
-        self.log_variance = nn.Linear(hidden, latent) if isinstance(settings, Variational) else None
-        # RecVAE's decoder is its item table alone.
+        self.log_variance = nn.Linear(hidden, latent) if settings.variational else None
         self.decoder = nn.Sequential(
             *([nn.Tanh()] if self.log_variance is None else []),
-            *([] if recvae else [nn.Linear(latent, hidden), nn.Tanh()]),
+            *([] if settings.linear_decoder else [nn.Linear(latent, hidden), nn.Tanh()]),
         )
         if settings.shortcut:
             self._start_as_shortcut()
 
     @torch.no_grad()
     def _start_as_shortcut(self) -> None:
-        """At first the query is little but the summed vectors, which the tables' start suits."""
+        """Makes the first queries close to the summed embeddings, as the spectral start assumes."""
         self.mean.weight.mul_(0.1)
         if self.log_variance is not None:
             self.log_variance.weight.mul_(0.1)
@@ -72,10 +70,11 @@ class Network(nn.Module):
             if isinstance(layer, nn.Linear):
                 nn.init.eye_(layer.weight)
 
-    def encoder_weights(self) -> list[Tensor]:
-        return [w for name, w in self.named_parameters() if not name.startswith("decoder.")]
+    def encoder_weights(self) -> Named:
+        return {name: w for name, w in self.named_parameters() if not name.startswith("decoder.")}
 
     def posterior(self, sums: Tensor) -> Posterior:
+        """Encodes summed item embeddings, (batch, hidden)."""
         top = self.layers(sums + self.bias)
         mean = self.mean(top).float()
         if self.shortcut:
@@ -88,6 +87,6 @@ class Network(nn.Module):
         )
 
     def forward(self, sums: Tensor) -> Tensor:
-        """(batch, hidden) -> (batch, query_width), from the posterior's mean."""
+        """Decodes the posterior's mean into a query: (batch, hidden) -> (batch, query_width)."""
         query: Tensor = self.decoder(self.posterior(sums).mean)
         return query

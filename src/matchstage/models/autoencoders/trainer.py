@@ -1,4 +1,4 @@
-"""The autoencoders' cycles: which passes there are, their batches, and the updates."""
+"""Trains an autoencoder: it cuts each pass into batches, and applies their gradients."""
 
 from collections.abc import Sequence
 from functools import partial
@@ -12,50 +12,49 @@ from matchstage.data.histories import Histories
 from matchstage.encoders.bag import BagEncoder
 from matchstage.index.exact import ExactIndex
 from matchstage.machine import require_memory
-from matchstage.models.autoencoders.base import Autoencoder, Criticised, Phase
-from matchstage.models.autoencoders.critic import Critic
 from matchstage.models.autoencoders.network import Network
-from matchstage.models.autoencoders.objective import Batch, Objective, encoder_input
+from matchstage.models.autoencoders.objective import Batch, Gradients, Objective, encoder_input
+from matchstage.models.autoencoders.settings import AutoencoderSettings, Phase
 from matchstage.models.autoencoders.tables import Tables, random_tables, spectral_tables
-from matchstage.models.training.export import array, exported, live, load
+from matchstage.models.folding import item_tables
+from matchstage.models.training.export import exported, live
 from matchstage.models.training.hardware import Hardware
-from matchstage.models.training.loop import Step
-from matchstage.models.training.optimizers import (
-    Adam,
-    Optimizer,
-    RowAdagrad,
-    TableAdam,
-    TableOptimizer,
-)
+from matchstage.models.training.optimizers import Adam, RowAdagrad, TableAdam, TableOptimizer
 from matchstage.models.training.softmax import Sampler
-from matchstage.models.training.spectral import place_new_items
+from matchstage.models.training.spectral import fold_in_new_items
+from matchstage.models.training.trainer import Step
+from matchstage.models.training.weights import Named, array, arrays, load, prefixed
 from matchstage.recommender.channel import Channel
 
 NEGATIVE_POWER = 0.5
-EVENTS_A_SAMPLED_STEP = 2**16
+EVENTS_PER_SAMPLED_STEP = 2**16
 """Every item of a batch is a candidate for all its users, so long histories get smaller batches."""
-USERS_A_PRIOR_BLOCK = 512
+USERS_PER_PRIOR_BLOCK = 512
 
 
 class AutoencoderTrainer:
+    """A `Trainer` for any autoencoder. A subclass can change `phases` and `gradients`."""
+
     def __init__(
         self,
-        settings: Autoencoder,
+        settings: AutoencoderSettings,
         sets: Histories,
         items: int,
         hardware: Hardware,
         rng: np.random.Generator,
     ) -> None:
         self.settings, self.hardware, self.rng = settings, hardware, rng
-        team = hardware.team
-        together = settings.batch_size or int(np.clip(team.total(len(sets)) // 16, 16, 512))
-        self._batch_size = -(-together // team.size)
+        group = hardware.group
+        global_batch_size = settings.batch_size or int(
+            np.clip(group.total(len(sets)) // 16, 16, 512)
+        )
+        self._batch_size = -(-global_batch_size // group.size)
         self._sampled = items > settings.full_softmax_items
         self._require_memory(sets, items)
         self.network = network = Network(settings).to(hardware.device)
         shape = (items, settings.hidden, settings.query_width)
         tables = (
-            spectral_tables(sets, *shape, team)
+            spectral_tables(sets, *shape, group)
             if settings.start == "spectral"
             else random_tables(*shape)
         )
@@ -64,7 +63,7 @@ class AutoencoderTrainer:
 
         adam = (settings.learning_rate, settings.weight_decay)
         self._encoder = Adam(network.encoder_weights(), *adam)
-        self._decoder = Adam(network.decoder.parameters(), *adam)
+        self._decoder = Adam(dict(network.decoder.named_parameters()), *adam)
         rates = (settings.input_rate, settings.output_rate, settings.input_rate)
         self._table_optimizers: list[TableOptimizer] = [
             TableAdam(table, *adam)
@@ -72,69 +71,74 @@ class AutoencoderTrainer:
             else RowAdagrad(table, rate)
             for table, rate in zip(self.tables, rates, strict=True)
         ]
-        self.critic: Critic | None = None
-        if isinstance(settings, Criticised):
-            # The actor then starts as it would alone.
-            with torch.random.fork_rng([]):
-                self.critic = Critic(hardware)
         self._cycles = 0.0
         self._sets: Histories | None = None
-        self._old: Tensor | None = None
+        self._old_posteriors: Tensor | None = None
+        """Each user's mean and log variance, as of the last prior update."""
 
     def cycle(self, histories: Histories, stage: int = 0) -> Sequence[Step]:
         if histories is not self._sets:
-            self._take_up(histories)
-        batches, team = -(-len(histories) // self._batch_size), self.hardware.team
+            self._switch_to(histories)
+        batches, group = -(-len(histories) // self._batch_size), self.hardware.group
         if self._sampled:
-            batches = max(batches, team.size * len(histories.items) // EVENTS_A_SAMPLED_STEP)
-        # A team takes the same steps, and none of its batches may be empty.
-        batches = min(max(team.each(batches)), *team.each(len(histories)))
-        phases = self._judged_phases(batches) if stage else self.settings.phases()
+            batches = max(batches, group.size * len(histories.items) // EVENTS_PER_SAMPLED_STEP)
+        # All processes must take as many steps, and no batch may be empty.
+        batches = min(max(group.each(batches)), *group.each(len(histories)))
+        phases = self.phases(stage, batches)
         steps: list[Step] = []
         for phase in phases:
-            for at, users in enumerate(
-                np.array_split(self.rng.permutation(len(histories)), batches)
-            ):
+            shuffled = self.rng.permutation(len(histories))
+            for at, users in enumerate(np.array_split(shuffled, batches)):
                 # The prior is updated between the encoder's passes and the decoder's.
-                due = at == 0 and phase.decoder and not phase.judged
+                due = at == 0 and phase.decoder and not phase.with_critic
                 progress = self._cycles + len(steps) / (batches * len(phases))
                 steps.append(partial(self._step, histories, users, phase, due, progress))
         self._cycles += 1
         return steps
 
-    def weights(self) -> list[Tensor]:
-        return [*self.network.parameters(), *self.tables]
+    def phases(self, stage: int, batches: int) -> list[Phase]:
+        """Returns the passes of the next cycle, each of which takes `batches` steps."""
+        return self.settings.phases()
 
-    def optimizers(self) -> list[Optimizer]:
-        return [self._encoder, self._decoder, *self._table_optimizers, *filter(None, [self.critic])]
+    def gradients(self, batch: Batch, phase: Phase) -> Gradients:
+        return self.objective.gradients(batch, phase)
+
+    def weights(self) -> Named:
+        return prefixed(network=self.network.state_dict(), tables=self.tables._asdict())
+
+    def optimizer_state(self) -> Named:
+        optimizers = zip(Tables._fields, self._table_optimizers, strict=True)
+        tables = {name: optimizer.state() for name, optimizer in optimizers}
+        return prefixed(encoder=self._encoder.state(), decoder=self._decoder.state(), **tables)
 
     def resume(self, histories: Histories, cycles: int) -> None:
-        self._take_up(histories)
+        self._switch_to(histories)
         self._cycles = cycles
 
     def restore(self, channel: Channel) -> None:
-        assert isinstance(channel.encoder, BagEncoder)
-        assert isinstance(channel.index, ExactIndex)
-        tables = channel.encoder.table, channel.index.vectors, channel.index.bias[:, None]
-        load(self.tables, tables)
-        load(self.network.state_dict().values(), channel.weights.values())
+        inputs, vectors, bias = item_tables(channel)
+        load(self.tables._asdict(), {"inputs": inputs, "outputs": vectors, "bias": bias})
+        load(self.network.state_dict(), channel.weights)
 
     def channel(self, *, export: bool) -> Channel:
         inputs, outputs, bias = map(array, self.tables)
+        graph, weights = live(self.network, self.hardware), {}
+        if export:
+            graph = exported(self.network, self.tables.inputs[:64])
+            weights = arrays(self.network.state_dict())
         index = ExactIndex.build(outputs, bias[:, 0])
-        if not export:
-            return Channel(
-                self.settings.name, BagEncoder(inputs, live(self.network, self.hardware)), index
-            )
-        graph = exported(self.network, self.tables.inputs[:64])
-        weights = {name: array(weight) for name, weight in self.network.state_dict().items()}
         return Channel(self.settings.name, BagEncoder(inputs, graph), index, weights)
 
     def batch(self, sets: Histories, users: Ints, phase: Phase, progress: float) -> Batch:
+        """Draws a batch of these users. `progress` is the cycles so far, with a fraction."""
         sets = sets.take(users)
         weights = sets.lengths**-self.settings.length_damping / self._mean_weight / len(users)
-        weights /= self.hardware.team.size
-        old = None if self._old is None else self._old.index_select(1, self.hardware.tensor(users))
+        weights /= self.hardware.group.size
+        old = (
+            None
+            if self._old_posteriors is None
+            else self._old_posteriors.index_select(1, self.hardware.tensor(users))
+        )
         return Batch(
             sets=sets,
             kept=self.rng.random(len(sets.items), np.float32) >= phase.dropout,
@@ -142,7 +146,7 @@ class AutoencoderTrainer:
             candidates=self._sampler.draw(sets.items, self.rng) if self._sampled else None,
             weights=weights.astype(np.float32),
             betas=self.settings.kl_weights(sets.lengths, progress).astype(np.float32),
-            old=None if old is None else (old[0], old[1]),
+            old_posterior=None if old is None else (old[0], old[1]),
         )
 
     def _step(
@@ -152,58 +156,47 @@ class AutoencoderTrainer:
         phase: Phase,
         prior_due: bool,
         progress: float,
-        pace: float,
+        rate_scale: float,
     ) -> Tensor:
-        if self.settings.prior and (prior_due or self._old is None):
+        if self.settings.prior and (prior_due or self._old_posteriors is None):
             self.update_prior(sets)
         batch = self.batch(sets, users, phase, progress)
-        gradients = self.objective.gradients(
-            batch, phase, self.critic.judge if self.critic and phase.judged else None
-        )
-        (inputs, outputs, bias), team = self._table_optimizers, self.hardware.team
-        pace *= phase.pace
+        gradients = self.gradients(batch, phase)
+        (inputs, outputs, bias), group = self._table_optimizers, self.hardware.group
+        rate_scale *= phase.rate_scale
         if gradients.inputs is not None:
-            self._encoder.step(team.summed(gradients.encoder), pace)
-            inputs.step(*team.summed_rows(*gradients.inputs), pace)
+            self._encoder.step(group.summed(gradients.encoder), rate_scale)
+            inputs.step(*group.summed_rows(*gradients.inputs), rate_scale)
         if gradients.outputs is not None:
             rows, for_vectors, for_bias = gradients.outputs
-            self._decoder.step(team.summed(gradients.decoder), pace)
-            outputs.step(*team.summed_rows(rows, for_vectors), pace)
-            bias.step(*team.summed_rows(rows, for_bias), pace)
+            self._decoder.step(group.summed(gradients.decoder), rate_scale)
+            outputs.step(*group.summed_rows(rows, for_vectors), rate_scale)
+            bias.step(*group.summed_rows(rows, for_bias), rate_scale)
         return gradients.loss / float(batch.weights @ batch.sets.lengths)
 
-    def _take_up(self, sets: Histories) -> None:
-        """Begin on these users: the training part, and later all of them."""
+    def _switch_to(self, sets: Histories) -> None:
+        """Switches to these users: first the training part, and later all of them."""
         counts = np.bincount(sets.items, minlength=len(self.tables.bias))
         if self._sets is not None and self.settings.start == "spectral":
-            place_new_items(
-                [self.tables.inputs, self.tables.outputs], self._sets, sets, self.hardware.team
-            )
-        self._sets, self._old = sets, None
+            fold_in_new_items(self.tables[:2], self._sets, sets, self.hardware.group)
+        self._sets, self._old_posteriors = sets, None
         self._sampler = Sampler(counts, self.settings.negatives, NEGATIVE_POWER)
         self._mean_weight = np.average(
             sets.lengths**-self.settings.length_damping, weights=sets.lengths
         )
 
-    def _judged_phases(self, batches: int) -> list[Phase]:
-        """A new critic first learns alone."""
-        assert isinstance(self.settings, Criticised)
-        assert self.critic
-        passes = -(-self.settings.critic_steps // batches) * self.critic.is_new
-        both = Phase(encoder=True, decoder=True, dropout=self.settings.dropout)
-        together = both._replace(judged=True, pace=self.settings.judged_pace)
-        return [*[together._replace(encoder=False, decoder=False)] * passes, together]
-
     @torch.no_grad()
     def update_prior(self, sets: Histories) -> None:
-        """Cache each user's posterior, in place of running a copy of the encoder at every step."""
-        if self._old is None:
-            self._old = self.tables.bias.new_empty(2, len(sets), self.settings.latent)
-        for first in range(0, len(sets), USERS_A_PRIOR_BLOCK):
-            block = sets.take(np.arange(first, min(first + USERS_A_PRIOR_BLOCK, len(sets))))
+        """Caches each user's posterior, instead of running a copy of the encoder at every step."""
+        if self._old_posteriors is None:
+            self._old_posteriors = self.tables.bias.new_empty(2, len(sets), self.settings.latent)
+        for first in range(0, len(sets), USERS_PER_PRIOR_BLOCK):
+            block = sets.take(np.arange(first, min(first + USERS_PER_PRIOR_BLOCK, len(sets))))
             sums = encoder_input(block, np.ones(len(block.items), bool), 0) @ self.tables.inputs
             with self.hardware.autocast():
-                for cache, part in zip(self._old, self.network.posterior(sums), strict=True):
+                for cache, part in zip(
+                    self._old_posteriors, self.network.posterior(sums), strict=True
+                ):
                     cache[first : first + len(block)] = part
 
     def _require_memory(self, sets: Histories, items: int) -> None:
@@ -219,7 +212,7 @@ class AutoencoderTrainer:
         candidates = items
         if self._sampled:
             candidates = min(
-                items, settings.negatives + EVENTS_A_SAMPLED_STEP + int(sets.lengths.max())
+                items, settings.negatives + EVENTS_PER_SAMPLED_STEP + int(sets.lengths.max())
             )
         step = candidates * (2 * min(self._batch_size, len(sets)) + 4 * widest)
         require_memory(

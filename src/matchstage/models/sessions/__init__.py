@@ -1,1 +1,1 @@
-"""GRU4Rec: one recurrent network for sessions, with a vector, a dense or a matrix head."""
+"""Session networks: a backbone that reads the session, and a head that makes the query."""

@@ -9,40 +9,42 @@ from torch import Tensor
 from torch.nn import functional
 
 from matchstage.arrays import Ints
-from matchstage.data.histories import Histories
-from matchstage.models.gru4rec import GRU4Rec
+from matchstage.models.sessions.settings import SessionModel
 from matchstage.models.training.hardware import Hardware
 from matchstage.models.training.softmax import Candidates, Softmax, Targets
+from matchstage.ragged import Ragged
 
 
 class Scored(NamedTuple):
-    """The scores are queries · itemsᵀ + biasᵀ."""
+    """A batch whose scores are queries · itemsᵀ + biasᵀ."""
 
     queries: Tensor
     items: Tensor
     bias: Tensor
     candidates: Candidates
-    own: Histories
-    """For each query, the places among the candidates of its own session's items."""
-    answers: Ints
-    """For each query, the place of its target."""
+    session_columns: Ragged
+    """For each query, the positions among the candidates of its own session's items."""
+    target_columns: Ints
+    """For each query, the position of its target."""
 
 
 class Loss:
-    def __init__(self, settings: GRU4Rec, batch_size: int, hardware: Hardware) -> None:
+    """The loss that the settings choose, as a mean over `batch_size` targets."""
+
+    def __init__(self, settings: SessionModel, batch_size: int, hardware: Hardware) -> None:
         self._settings, self._hardware = settings, hardware
         self._softmax = Softmax(hardware)
         # A short last batch should move the weights less, not as much as a full one.
         self._weight = np.float32(1 / batch_size)
 
     def __call__(self, scored: Scored) -> tuple[Tensor, Sequence[Tensor]]:
-        """The loss, and its gradients for the queries, the items and the bias."""
+        """Returns the loss, and its gradients for the queries, the items and the bias."""
         if self._settings.loss != "cross-entropy":
             return self._pairwise(scored)
-        queries, items, bias, candidates, own, answers = scored
-        weights = (own.items == answers[own.owners]) * self._weight
-        targets = Targets(own.owners, own.items, weights, np.zeros_like(weights))
-        loss = self._softmax.loss(queries, items, bias[:, 0], targets, candidates.log_chances)
+        queries, items, bias, candidates, own, target_columns = scored
+        weights = (own.values == target_columns[own.owners]) * self._weight
+        targets = Targets(own.owners, own.values, weights, np.zeros_like(weights))
+        loss = self._softmax.loss(queries, items, bias[:, 0], targets, candidates.log_q)
         return loss, [self._softmax.query_gradient(), *self._softmax.item_gradients()]
 
     def _pairwise(self, scored: Scored) -> tuple[Tensor, Sequence[Tensor]]:
@@ -53,10 +55,11 @@ class Loss:
         negative = np.ones(scores.shape, bool)
         if not (settings.negatives or settings.lags):
             # As published, the negatives are the other sessions' items, where there are any.
-            negative[scored.own.owners, scored.own.items] = False
+            own = scored.session_columns
+            negative[own.owners, own.values] = False
             negative[~negative.any(1)] = True
-        negative[np.arange(len(negative)), scored.answers] = False
-        given = (scores, scores.gather(1, tensor(scored.answers[:, None])), tensor(negative))
+        negative[np.arange(len(negative)), scored.target_columns] = False
+        given = (scores, scores.gather(1, tensor(scored.target_columns[:, None])), tensor(negative))
         losses = (
             _bpr(*given) if settings.loss == "bpr" else _bpr_max(*given, settings.score_penalty)
         )
@@ -65,12 +68,12 @@ class Loss:
 
 
 def _bpr(scores: Tensor, target: Tensor, negative: Tensor) -> Tensor:
-    """The mean of -log σ(target - rⱼ) over the negatives' scores r."""
+    """Returns the mean of -log σ(target - rⱼ) over the negatives' scores r."""
     return (functional.softplus(scores - target) * negative).sum(1) / negative.sum(1).clamp_min(1)
 
 
 def _bpr_max(scores: Tensor, target: Tensor, negative: Tensor, penalty: float) -> Tensor:
-    """-log Σ sⱼ·σ(target - rⱼ) + penalty·Σ sⱼ·rⱼ², with s the softmax of those scores."""
+    """Returns -log Σ sⱼ·σ(target - rⱼ) + penalty·Σ sⱼ·rⱼ², with s the negatives' softmax."""
     log_shares = scores.masked_fill(~negative, -1e30).log_softmax(1)
     wins = (log_shares + functional.logsigmoid(target - scores)).logsumexp(1)
     return (penalty * (log_shares.exp() * scores.square()).sum(1) - wins) * negative.any(1)

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import cast
 
 import numpy as np
 import torch
@@ -13,7 +14,7 @@ from matchstage.index.filters import Filter
 from matchstage.index.kernels.ordering import LAST_ROW, ordered_bits
 from matchstage.index.kernels.quadratic import flat_queries, triangle
 from matchstage.index.kernels.topk import top_of_keys
-from matchstage.models.training.hardware import sent
+from matchstage.models.training.hardware import to_device
 from matchstage.recommender.channel import Channel
 from matchstage.recommender.indexing import has_vectors
 from matchstage.storage.parts import saved
@@ -21,28 +22,31 @@ from matchstage.storage.parts import saved
 SCORES_AT_ONCE = 2**25
 
 
-def placed(channel: Channel, device: torch.device | str) -> Channel:
-    if not (isinstance(index := channel.index, ExactIndex) and has_vectors(channel)):
+def searched_on(channel: Channel, device: torch.device | str) -> Channel:
+    """Returns the channel with its item vectors, if it has any, searched on this device."""
+    if not has_vectors(channel):
         return channel
+    index = cast(ExactIndex, channel.index)
     return replace(channel, index=DeviceIndex(index.vectors, index.bias, str(device)))
 
 
 @dataclass(frozen=True, eq=False)
 class DeviceIndex(ExactIndex):
-    """In float32, since half precision would reorder the lists."""
+    """An exact index on a device. It uses float32, since half precision would reorder lists."""
 
     device: str = saved(None)
 
     def search(self, queries: Queries, k: int, where: Filter) -> Top:
-        """One copy comes back, at the end."""
+        """Copies from the device only once, at the end."""
         return top_of_keys(self.best_keys(queries, k, where).cpu().numpy())
 
     def best_keys(self, queries: Queries, k: int, where: Filter) -> Tensor:
+        """Returns the sort keys of each query's top k, still on the device."""
         (vectors, bias), matrices = self._tensors, queries.matrices
-        flat = self._sent(
+        flat = self._tensor(
             queries.linear if matrices is None else flat_queries(queries.linear, matrices)
         )
-        i, j = map(self._sent, triangle(0 if matrices is None else vectors.shape[1])[:2])
+        i, j = map(self._tensor, triangle(0 if matrices is None else vectors.shape[1])[:2])
         best = _keys(flat.new_full((len(flat), k), -np.inf), 0)
         step = max(SCORES_AT_ONCE // max(flat.shape), 1)
         for first in range(0, len(vectors), step):
@@ -51,24 +55,24 @@ class DeviceIndex(ExactIndex):
                 items = torch.cat([items, items[:, i] * items[:, j]], 1)
             scores = torch.addmm(bias[first : first + step], flat, items.T)
             if where.allowed is not None:
-                scores.masked_fill_(self._sent(~where.allowed.mask(first, len(items))), -np.inf)
+                scores.masked_fill_(self._tensor(~where.allowed.mask(first, len(items))), -np.inf)
             if (barred := where.barred) is not None:
                 inside = (barred.values >= first) & (barred.values < first + len(items))
                 cells = barred.owners[inside] * len(items) + barred.values[inside] - first
-                scores.view(-1).index_fill_(0, self._sent(cells), -np.inf)
+                scores.view(-1).index_fill_(0, self._tensor(cells), -np.inf)
             best = torch.cat([best, _keys(scores, first)], 1).topk(k).values
         return best
 
     @cached_property
     def _tensors(self) -> tuple[Tensor, Tensor]:
-        return self._sent(self.vectors), self._sent(self.bias)
+        return self._tensor(self.vectors), self._tensor(self.bias)
 
-    def _sent(self, array: np.ndarray) -> Tensor:
-        return sent(torch.tensor(array), torch.device(self.device))
+    def _tensor(self, array: np.ndarray) -> Tensor:
+        return to_device(torch.tensor(array), torch.device(self.device))
 
 
 def _keys(scores: Tensor, first: int) -> Tensor:
-    """The CPU's sort keys, so that ties break by the same rule."""
+    """Returns the same sort keys as on the CPU, so that ties break by the same rule."""
     rows = torch.arange(first, first + scores.shape[1], device=scores.device)
     keys: Tensor = ordered_bits((scores + 0).view(torch.int32)).long() << 32 | LAST_ROW - rows
     return keys

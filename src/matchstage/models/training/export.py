@@ -1,24 +1,20 @@
-"""A torch module as the network of a torch-free encoder: live while training, then as ONNX."""
+"""Makes a torch module callable by an encoder: directly while it trains, and then as ONNX."""
 
 import copy
-from collections.abc import Iterable
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from matchstage.arrays import Floats
 from matchstage.encoders.graph import Network, run
 from matchstage.models.training.hardware import Hardware
 from matchstage.models.training.onnx_graph import to_onnx
+from matchstage.models.training.weights import array
 
 
 def live(module: nn.Module, hardware: Hardware) -> Network:
-    @torch.no_grad()
-    def forward(inputs: Floats) -> Floats:
-        return array(module(hardware.tensor(inputs)))
-
-    return forward
+    """Returns a function of arrays that runs the module with its current weights."""
+    return torch.no_grad()(lambda inputs: array(module(hardware.tensor(inputs))))
 
 
 @torch.no_grad()
@@ -32,13 +28,3 @@ def exported(module: nn.Module, example: Tensor, free_axes: int = 1) -> bytes:
         if not gap <= 1e-3 * max(np.abs(expected).max(), 1):
             raise RuntimeError(f"The exported network differs from the trained one by {gap}.")
     return graph
-
-
-@torch.no_grad()
-def load(tensors: Iterable[Tensor], arrays: Iterable[np.ndarray]) -> None:
-    for tensor, saved in zip(tensors, arrays, strict=True):
-        tensor.copy_(torch.tensor(saved).reshape(tensor.shape))
-
-
-def array(tensor: Tensor) -> np.ndarray:
-    return tensor.detach().cpu().numpy()

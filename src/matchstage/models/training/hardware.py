@@ -1,8 +1,8 @@
-"""Where training runs, and in what precision."""
+"""The device, precision and processes that training uses."""
 
 import os
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache
@@ -10,12 +10,14 @@ from functools import cache
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from matchstage.errors import InputError
 from matchstage.machine import thread_count
-from matchstage.models.training.process_group import ALONE, Team
+from matchstage.models.training.process_group import SINGLE_PROCESS, ProcessGroup
 
 SMALL_RESULT = 2**21
+"""Up to this many floats, the allocator reuses memory that is already mapped."""
 # oneDNN compiles a kernel for each shape of product, and by default keeps too few for sessions
 # of many lengths. It reads this when it is first used.
 os.environ.setdefault("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "8192")
@@ -24,13 +26,16 @@ _TORCH_STATE = threading.RLock()
 
 @dataclass(frozen=True)
 class Hardware:
+    """Where a network trains, with the operations that depend on that."""
+
     device: torch.device
     dtype: torch.dtype
-    """Of matrix products."""
-    team: Team = ALONE
+    """The precision of matrix products."""
+    group: ProcessGroup = SINGLE_PROCESS
 
     @classmethod
-    def choose(cls, name: str, precision: str, team: Team = ALONE) -> Hardware:
+    def choose(cls, name: str, precision: str, group: ProcessGroup = SINGLE_PROCESS) -> Hardware:
+        """Takes a torch device's name, and auto, bf16 or fp32. Raises InputError if it fails."""
         try:
             device = torch.device(name)
             torch.zeros(1, device=device).cpu()
@@ -40,35 +45,36 @@ class Hardware:
                 f"Cannot use the device {name!r} ({reason}). Try --device cpu."
             ) from error
         half = precision == "bf16" or (precision == "auto" and has_bf16(device))
-        return cls(device, torch.bfloat16 if half else torch.float32, team)
+        return cls(device, torch.bfloat16 if half else torch.float32, group)
 
     def tensor(self, array: np.ndarray) -> Tensor:
-        return sent(torch.from_numpy(array), self.device)
+        """Returns the array as a tensor on the device."""
+        return to_device(torch.from_numpy(array), self.device)
 
-    def product(
+    def matmul(
         self, left: Tensor, right: Tensor, out: Tensor, bias: Tensor | None = None
     ) -> Tensor:
-        """left @ right + bias, into `out`, for large matrices. It has no gradient."""
-        if not (self.dtype == torch.float32 and self.device.type == "cpu" and _is_amd()):
-            return (
-                torch.mm(left, right, out=out)
-                if bias is None
-                else torch.addmm(bias, left, right, out=out)
-            )
+        """Writes left @ right + bias into `out`. It is for large matrices, and has no gradient."""
+        onednn = self.dtype == torch.float32 and self.device.type == "cpu" and _onednn_linear()
+        if not onednn:
+            if bias is None:
+                return torch.mm(left, right, out=out)
+            return torch.addmm(bias, left, right, out=out)
         if not left.is_contiguous():
-            return out.copy_(_onednn_product(right.T.contiguous(), left, None).T)
-        # It cannot write in place, and small results come from memory that is already mapped.
+            return out.copy_(onednn(right.T.contiguous(), left, None).T)
+        # oneDNN allocates its own result, so it gets a small part at a time.
         step = max(SMALL_RESULT // out.shape[1], 128)
         for first in range(0, len(out), step):
-            out[first : first + step] = _onednn_product(left[first : first + step], right.T, bias)
+            out[first : first + step] = onednn(left[first : first + step], right.T, bias)
         return out
 
     def autocast(self) -> torch.autocast:
+        """Returns a context in which torch's own products use this precision."""
         return torch.autocast(self.device.type, torch.bfloat16, self.dtype == torch.bfloat16)
 
     @contextmanager
     def seeded(self, seed: int) -> Iterator[None]:
-        """Torch as training needs it inside the block, and as the caller had it afterwards.
+        """Sets torch's seed, threads, default type and gradient mode, and restores them after.
 
         That state is the whole process's, so fits on different threads take turns.
         """
@@ -90,34 +96,37 @@ class Hardware:
                 torch.set_default_dtype(dtype)
 
 
-def sent(tensor: Tensor, device: torch.device) -> Tensor:
-    """A copy to a GPU from unpinned memory would wait for the work before it."""
+def to_device(tensor: Tensor, device: torch.device) -> Tensor:
+    """Moves a CPU tensor. It is pinned first, or the copy would wait for the GPU's earlier work."""
     if device.type == "cuda":
         return tensor.pin_memory().to(device, non_blocking=True)
     return tensor.to(device)
 
 
 @cache
-def _is_amd() -> bool:
-    """Torch's fp32 products come from MKL, which runs at half of oneDNN's speed on these."""
+def _onednn_linear() -> Callable[[Tensor, Tensor, Tensor | None], Tensor] | None:
+    """Returns oneDNN's `linear` on AMD processors, where torch's default (MKL) has half its speed.
+
+    The operator is private, so a torch without it gets MKL. The public way, through `to_mkldnn`,
+    copies the input and the result, and takes a tenth to a quarter longer.
+    """
     amd = str(torch.cpu.get_capabilities().get("cpu_name")).startswith("AMD")
-    return amd and hasattr(torch.ops.mkldnn, "_linear_pointwise")
-
-
-def _onednn_product(left: Tensor, right_transposed: Tensor, bias: Tensor | None) -> Tensor:
-    product: Tensor = torch.ops.mkldnn._linear_pointwise(
-        left, right_transposed, bias, "none", [], ""
-    )
-    return product
+    if not (amd and (linear := getattr(torch.ops.mkldnn, "_linear_pointwise", None))):
+        return None
+    return lambda inputs, weight, bias: linear(inputs, weight, bias, "none", [], "")
 
 
 def has_bf16(device: torch.device) -> bool:
-    """Whether bf16 products are instructions here. Emulated ones are slower than fp32."""
+    """Returns whether the device has bf16 instructions. Emulated bf16 is slower than fp32."""
     if device.type == "cuda":
         return bool(torch.cuda.is_bf16_supported(including_emulation=False))
     features = torch.cpu.get_capabilities()
-    native = any(features.get(name) for name in ("avx512_bf16", "amx_bf16", "bf16"))
+    if device.type != "cpu" or not any(map(features.get, ["avx512_bf16", "amx_bf16", "bf16"])):
+        return False
     # Torch's fast bf16 products come from oneDNN, which some builds lack and users can limit.
-    onednn = torch.backends.mkldnn.is_available()  # type: ignore[no-untyped-call]
-    onednn = onednn and torch.ops.mkldnn._is_mkldnn_bf16_supported()
-    return device.type == "cpu" and native and bool(onednn)
+    one = torch.ones(1, 1, dtype=torch.bfloat16)
+    try:
+        functional.linear(one.to_mkldnn(), one)
+    except RuntimeError:
+        return False
+    return True

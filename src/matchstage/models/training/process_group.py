@@ -1,6 +1,6 @@
-"""The processes that train one network, each on its own users. Alone, every call is free."""
+"""Data-parallel training: the processes that train one network, each on its own users."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,13 +11,17 @@ from matchstage.arrays import Ints
 
 
 @dataclass(frozen=True)
-class Team:
-    """Every member must make the same calls in the same order."""
+class ProcessGroup:
+    """Collective operations, which every process must call in the same order.
+
+    With a single process they cost nothing.
+    """
 
     size: int = 1
     rank: int = 0
 
     def each[N: (int, float)](self, number: N) -> list[N]:
+        """Returns every process's number, by rank."""
         if self.size == 1:
             return [number]
         numbers = torch.zeros(self.size, dtype=torch.float64)
@@ -26,12 +30,15 @@ class Team:
         return [type(number)(one) for one in numbers.tolist()]
 
     def total[N: (int, float)](self, number: N) -> N:
+        """Returns the sum of every process's number."""
         return sum(self.each(number))
 
     def counts(self, items: Ints, count: int) -> Ints:
+        """Returns how often each of `count` items occurs in all the processes' `items`."""
         return self.summed([torch.from_numpy(np.bincount(items, minlength=count))])[0].numpy()
 
     def summed(self, tensors: Sequence[Tensor]) -> Sequence[Tensor]:
+        """Returns each tensor summed over the processes, in one all-reduce."""
         if self.size == 1 or not tensors:
             return tensors
         distributed.all_reduce(flat := torch.cat([tensor.ravel() for tensor in tensors]))
@@ -39,22 +46,22 @@ class Team:
         return [part.view(tensor.shape) for part, tensor in zip(parts, tensors, strict=True)]
 
     def summed_rows[Rows: Tensor | None](self, rows: Rows, values: Tensor) -> tuple[Rows, Tensor]:
-        """The rows of a table that anyone names, with their sums. Only those rows travel."""
+        """Sums rows of a table over the processes. Only the named rows are sent, or all if None."""
         if self.size == 1:
             return rows, values
         if rows is None:
             return rows, self.summed([values.float()])[0]
         sizes = self.each(len(rows))
-        distinct, places = torch.cat(self._gathered(rows, sizes)).unique(return_inverse=True)  # type: ignore[no-untyped-call]
+        distinct, inverse = torch.cat(self._gathered(rows, sizes)).unique(return_inverse=True)  # type: ignore[no-untyped-call]
         sums = values.new_zeros(len(distinct), values.shape[1], dtype=torch.float32)
         for at, part in zip(
-            places.split(sizes), self._gathered(values.float(), sizes), strict=True
+            inverse.split(sizes), self._gathered(values.float(), sizes), strict=True
         ):
             sums.index_add_(0, at, part)
         return distinct, sums
 
-    def agree(self, weights: Sequence[Tensor]) -> None:
-        """Processors of different kinds round differently, so the first member's weights stand."""
+    def broadcast(self, weights: Iterable[Tensor]) -> None:
+        """Copies the first process's weights to all, since processors can round differently."""
         for weight in weights if self.size > 1 else ():
             distributed.broadcast(weight.detach(), 0)
 
@@ -67,4 +74,4 @@ class Team:
         return parts
 
 
-ALONE = Team()
+SINGLE_PROCESS = ProcessGroup()

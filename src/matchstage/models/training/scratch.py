@@ -1,4 +1,4 @@
-"""Large temporaries that live from step to step."""
+"""Large temporary tensors that are reused from step to step."""
 
 import math
 
@@ -7,18 +7,18 @@ from torch import Tensor
 
 
 class Scratch:
-    """Memory fresh from the system is paid for page by page, which can cost more than the work."""
+    """Named buffers. New memory causes a fault on every page, which can cost more than the work."""
 
     def __init__(self, device: torch.device) -> None:
         self._device = device
-        self._spaces: dict[str, Tensor] = {}
+        self._buffers: dict[str, Tensor] = {}
 
     def __call__(self, name: str, *shape: int, dtype: torch.dtype = torch.float32) -> Tensor:
-        """An uninitialised tensor, good until the next call with this name."""
-        size, space = math.prod(shape), self._spaces.get(name)
-        if space is None or len(space) < size:
+        """Returns an uninitialised tensor, which is valid until the next call with this name."""
+        size, buffer = math.prod(shape), self._buffers.get(name)
+        if buffer is None or len(buffer) < size:
             # Untouched pages cost nothing, so there is room for a larger batch.
-            space = self._spaces[name] = torch.empty(
+            buffer = self._buffers[name] = torch.empty(
                 size + size // 4, dtype=dtype, device=self._device
             )
-        return space[:size].view(shape)
+        return buffer[:size].view(shape)

@@ -1,4 +1,4 @@
-"""A sparse matrix times a dense one, so that no 0/1 input is ever built densely."""
+"""Multiplies a sparse matrix by a dense one, so that no 0/1 input is ever built densely."""
 
 from dataclasses import dataclass
 
@@ -8,22 +8,24 @@ from torch import Tensor
 from torch.nn import functional
 
 from matchstage.arrays import Floats, Ints
-from matchstage.data.histories import Histories
-from matchstage.models.training.hardware import sent
+from matchstage.models.training.hardware import to_device
+from matchstage.ragged import Ragged
 
 
 @dataclass(frozen=True, eq=False)
 class Sparse:
-    entries: Histories
-    """Each row's columns."""
+    """A matrix in compressed sparse rows, whose product with a tensor is an embedding bag."""
+
+    entries: Ragged
+    """Each row's column numbers."""
     values: Floats
 
     def __matmul__(self, dense: Tensor) -> Tensor:
         def tensor(array: np.ndarray, dtype: torch.dtype) -> Tensor:
-            return sent(torch.tensor(array, dtype=dtype), dense.device)
+            return to_device(torch.tensor(array, dtype=dtype), dense.device)
 
         return functional.embedding_bag(
-            tensor(self.entries.items, torch.int64),
+            tensor(self.entries.values, torch.int64),
             dense,
             tensor(self.entries.offsets, torch.int64),
             mode="sum",
@@ -32,10 +34,10 @@ class Sparse:
         )
 
     def transposed(self) -> tuple[Ints, Sparse]:
-        """The columns in use, and the transpose with a row for each."""
+        """Returns the columns in use, and the transpose with a row for each of them."""
         count = len(self.values)
-        keys = np.sort(self.entries.items.astype(np.int64) * count + np.arange(count))
+        keys = np.sort(self.entries.values.astype(np.int64) * count + np.arange(count))
         columns, order = np.divmod(keys, max(count, 1))
         firsts = np.flatnonzero(np.diff(columns, prepend=-1))
-        entries = Histories(np.append(firsts, count), self.entries.owners[order])
+        entries = Ragged(np.append(firsts, count), self.entries.owners[order])
         return columns[firsts], Sparse(entries, self.values[order])

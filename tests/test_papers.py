@@ -70,6 +70,7 @@ def test_differences_are_paired_by_seed(tmp_path, capsys):
     assert "ract - multvae: +0.0050 ± 0.0000" in capsys.readouterr().out
 
 
+@pytest.mark.slow
 def test_both_commands_run_and_keep_their_runs(shop, write, tmp_path, monkeypatch, capsys):
     (tmp_path / "ml-20m").mkdir()
     ratings = shop.orders.select(userId="customer", movieId="product", rating=4)

@@ -180,6 +180,7 @@ def test_a_long_history_is_read_from_its_end(monkeypatch):
 
 @every_head
 @pytest.mark.parametrize("loss", ["cross-entropy", "bpr", "bpr-max"])
+@pytest.mark.slow
 def test_it_learns_order(head, loss):
     """Sessions walk round a ring, either way, so only the last two items in order tell the next."""
     rng = np.random.default_rng(0)
@@ -199,12 +200,14 @@ def test_it_learns_order(head, loss):
 @pytest.mark.parametrize(
     "settings", [{"loss": "bpr"}, {"loss": "bpr-max"}, {"preset": "paper", "cycles": 30}]
 )
+@pytest.mark.slow
 def test_pairwise_losses_rank_a_sessions_own_items(settings):
     log = log_of({n: (n + np.arange(15)) % 12 for n in range(60)}, ordered=True)
     model = ms.GRU4Rec(**settings).fit(log)
     assert ms.evaluate(model, sessions=log, k=1).metrics["recall@1"].mean > 0.8
 
 
+@pytest.mark.slow
 def test_tied_times_give_no_order_to_learn(caplog):
     rng = np.random.default_rng(0)
     items = np.concatenate([rng.choice(40, 10, replace=False) for _ in range(600)])
@@ -315,6 +318,7 @@ def visits():
             yield major, minor, [EACH * t + n for n, t in enumerate([major, minor, major] * 3)]
 
 
+@pytest.mark.slow
 def test_a_small_vector_falls_between_two_tastes_and_a_matrix_does_not(two_tastes):
     def on_taste(model):
         shares = [
@@ -330,6 +334,7 @@ def test_a_small_vector_falls_between_two_tastes_and_a_matrix_does_not(two_taste
     assert matrix > vector + 0.15
 
 
+@pytest.mark.slow
 def test_the_interests_are_the_two_tastes():
     rng = np.random.default_rng(0)
     log = log_of({n: mixed(rng, *rng.choice(TASTES, 2, replace=False), 12) for n in range(1_500)})
@@ -342,6 +347,7 @@ def test_the_interests_are_the_two_tastes():
     assert np.mean(right) > 0.9
 
 
+@pytest.mark.slow
 def test_interests_on_the_command_line(two_tastes, cli, write, tmp_path):
     vector, matrix = two_tastes
     matrix.save(tmp_path / "m")

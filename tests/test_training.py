@@ -55,6 +55,7 @@ def test_a_model_that_overfits_gets_a_short_finish(log, cycles, monkeypatch):
 
 
 @pytest.mark.parametrize("model", [ms.RecVAE, ms.GRU4Rec])
+@pytest.mark.slow
 def test_one_huge_user_is_no_divergence(model):
     histories = {n: [n % 7, n % 7 + 1] for n in range(150)} | {"bot": range(5_000)}
     assert len(model(cycles=2).fit(log_of(histories)).recommend([1])) == 20
@@ -84,6 +85,7 @@ def test_items_of_held_out_users_alone_are_learned():
     assert all(model.similar(f"a{n}", k=1).items == [f"b{n}"] for n in range(200))
 
 
+@pytest.mark.slow
 def test_the_sampled_softmax_is_about_as_good_as_the_full_one(split):
     full = ndcg(ms.RecVAE().fit(split.train), split)
     assert (
@@ -125,6 +127,7 @@ def test_a_model_worse_than_popular_says_so(caplog):
 
 
 @pytest.mark.parametrize("preset", ["default", "paper"])
+@pytest.mark.slow
 def test_a_tiny_log_is_learned_without_validation(preset):
     log = log_of({f"u{n}": ["ab", "cd"][n % 2] for n in range(20)})
     model = ms.RecVAE(preset=preset).fit(log)

@@ -171,14 +171,16 @@ def test_a_guest_does_not_change_how_a_later_file_spells_customers(write):
     model = ms.Popular().fit(write("user,item,time\n7.0,a,1700000000\n8.0,b,1700000000\n"))
     day = write("user,item,time\n7.0,b,1700000001\nguest,b,1700000001\n", "day.csv")
     assert sorted(ms.update(model, day).users.tolist()) == ["7", "8", "guest"]
+    in_milliseconds = ms.update(model, write("user,item,time\n7,b,1700000001000\n", "day.csv"))
+    assert in_milliseconds.histories.times.max() == 1_700_000_001 * 10**6
     with pytest.raises(ms.InputError, match="--time-format"):
-        ms.update(model, write("user,item,time\n7,b,1700000001000\n", "day.csv"))
+        ms.update(model, write("user,item,time\n7,b,1000000000\n", "day.csv"))
 
 
-@pytest.mark.parametrize("rows", ["", ",\n"])
-def test_an_empty_day_changes_nothing_and_still_forgets(cli, write, tmp_path, rows):
+@pytest.mark.parametrize("text", ["", "user,item\n", "user,item\n,\n"])
+def test_an_empty_day_changes_nothing_and_still_forgets(cli, write, tmp_path, text):
     ms.Popular().fit(write("user,item\nu,a\nv,a\n")).save(model := tmp_path / "m")
-    day, leavers = write(f"user,item\n{rows}", "day.csv"), write("u\n", "leavers.txt")
+    day, leavers = write(text, "day.csv"), write("u\n", "leavers.txt")
     outcome = cli("update", model, day, "--forget", leavers, "-o", model)
     assert (outcome.code, ms.load(model).users.tolist()) == (0, ["v"])
     assert "No event is added" in outcome.err
@@ -227,6 +229,15 @@ def test_a_day_that_does_not_match_the_model_needs_force(cli, write, model, reas
     assert cli("update", model, day, "--force", "-o", model).code == 0
     added = 0 if reason == "is left" else len(NEW)
     assert len(ms.load(model).histories.items) == len(OLD) + added
+
+
+def test_a_day_that_loses_most_rows_needs_force_and_inspect_says_so(cli, write, model):
+    day = write(NEW.with_columns(user=pl.when(ROW < 10).then("user")).write_csv())
+    inspected = cli("inspect", day)
+    assert (inspected.code, "would stop here. Most rows" in inspected.out) == (0, True)
+    with pytest.raises(ms.InputError, match="Most rows"):
+        ms.update(ms.load(model), day)
+    assert len(ms.update(ms.load(model), day, force=True).histories.items) == len(OLD) + 10
 
 
 def test_new_users_and_a_few_new_items_need_no_force(model):

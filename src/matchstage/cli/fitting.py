@@ -43,12 +43,15 @@ notes = logging.getLogger(__name__)
 @reads_logs
 def inspect(log: LogFile, *, reading: Reading) -> None:
     """Say what is read from a log, what is merged or dropped, and why."""
+    from matchstage.data.reading.dropped import why_most_is_dropped
     from matchstage.data.reading.logs import read
     from matchstage.data.summary import describe_contents, describe_reading
 
     events = read(log, **asdict(replace(reading, force=True)))
     for line in (*describe_reading(events), *describe_contents(events)):
         print(printable(line))
+    if problem := why_most_is_dropped(events):
+        print(printable(f"Other commands would stop here. {problem}"))
 
 
 @reads_logs

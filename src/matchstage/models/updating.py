@@ -10,7 +10,7 @@ import numpy as np
 from matchstage import machine
 from matchstage.data import merging
 from matchstage.data.interactions import Interactions, size_in_words
-from matchstage.data.reading.logs import NoEventsError
+from matchstage.data.reading.dropped import NoEventsError
 from matchstage.errors import InputError
 from matchstage.models.auto.examples import traits
 from matchstage.models.auto.nudging import nudged
@@ -35,7 +35,7 @@ def unless_empty(read: Callable[[], Interactions], force: bool) -> Interactions 
     try:
         return read()
     except NoEventsError as error:
-        if not force and error.left_out.keys() - {"empty", "repeated header"}:
+        if not force and error.left_out:
             raise InputError(f"{error} To go on without these rows, pass --force.") from error
         notes.warning(f"No event is added. {error}")
         return None

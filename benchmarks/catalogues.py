@@ -59,7 +59,7 @@ def _fill(index: ExactIndex, count: int, path: Path) -> np.ndarray:
 def real_queries(model: ms.Recommender, test: Path, count: int) -> Queries:
     """The queries of different test sessions, each cut at a random event."""
     log, rng = model.read(test), np.random.default_rng(0)
-    sessions = log.histories.renumbered(model.item_rows(log.items.tolist()))
+    sessions = log.histories.renumbered(model.catalog.rows(log.items.tolist()))
     sessions = sessions.take(rng.permutation(np.flatnonzero(sessions.lengths > 1))[:count])
     prefixes = sessions.spans(sessions.offsets[:-1], rng.integers(1, sessions.lengths))
     return model.retriever.channels[0].encoder.encode(prefixes)

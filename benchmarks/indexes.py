@@ -253,7 +253,7 @@ def plot(data: Path, work: Path) -> None:
         job, lines = task(data, work, SETS[0], 10**6, head), {}
         truths = [job.truth(job.tuning), job.truth(job.testing)]
         for kind, index in INDEXES.items():
-            if head in index.serves:
+            if head in index.query_forms:
                 lines[kind] = list(_sweep(job, kind, truths[1]))
         peer = (faiss_peers.FLATTENED if head == "matrix" else faiss_peers.PLAIN)[1]
         lines[f"faiss {peer}"] = [

@@ -13,6 +13,7 @@ from polars.testing import assert_frame_equal
 
 import matchstage as ms
 from benchmarks.nodes import cluster, is_isolated
+from matchstage.data.shop import generate_shop
 from tests.test_shards import dense, in_files, lists_in
 
 assert is_isolated()
@@ -45,8 +46,10 @@ def unroutable_packets():
         return dict(zip(*(next(file).split() for _ in range(2)), strict=True))["OutNoRoutes"]
 
 
-def test_a_local_cluster_trains_on_loopback_and_sends_nothing_outside(shop, tmp_path):
-    log, before, listening = in_files(shop.orders, tmp_path / "log"), unroutable_packets(), set()
+def test_a_local_cluster_trains_on_loopback_and_sends_nothing_outside(tmp_path):
+    # Validation has a tenth of the users. With fewer, NDCG moves by over 4% from seed to seed.
+    orders = generate_shop(customers=6_000).orders
+    log, before, listening = in_files(orders, tmp_path / "log"), unroutable_packets(), set()
     options = "--model", "recvae", "--cluster", "local", "--threads", 2
     process = start("fit", log, "-o", tmp_path / "m", *options)
     while process.poll() is None:
@@ -57,8 +60,7 @@ def test_a_local_cluster_trains_on_loopback_and_sends_nothing_outside(shop, tmp_
     assert unroutable_packets() == before
     metrics = [model.record.validation for model in (ms.load(tmp_path / "m"), ms.RecVAE().fit(log))]
     assert metrics[0]["popular ndcg@100"] == pytest.approx(metrics[1]["popular ndcg@100"])
-    # On 80 users, one machine's own NDCG moves by a tenth from seed to seed.
-    assert metrics[0]["ndcg@100"] == pytest.approx(metrics[1]["ndcg@100"], rel=0.15)
+    assert metrics[0]["ndcg@100"] == pytest.approx(metrics[1]["ndcg@100"], rel=0.04)
 
 
 @pytest.fixture(scope="module")

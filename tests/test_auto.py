@@ -13,11 +13,12 @@ import torch
 import matchstage as ms
 from matchstage.evaluation.holdout import hold_out, suited_holdout
 from matchstage.models import budget
-from matchstage.models.auto import choice, combiner, search
-from matchstage.models.auto.examples import Examples, traits
+from matchstage.models.auto import combiner, search
+from matchstage.models.auto.examples import Examples
 from matchstage.models.base import Job
 from matchstage.models.tables import ease_solver
 from matchstage.models.training.loop import Run
+from matchstage.recommender.describing import Describer
 from tests.logs import START, histories_of, log_of, repeat_shop
 
 TABLES = ms.Auto(networks=False)
@@ -38,9 +39,12 @@ def ndcg(model, split, seen):
     return found.metrics["ndcg@20"].mean
 
 
-def test_one_file_matches_the_best_single_model_under_both_rules(blend, weeks):
+def test_one_file_beats_the_best_single_model_under_both_rules():
+    # With 400 customers the combiner has too few cases to gain much.
+    weeks = ms.splits.by_time(repeat_shop(customers=1_500), timedelta(weeks=4))
+    blend = TABLES.fit(weeks.train)
     singles = [model().fit(weeks.train) for model in (ms.Repeat, ms.EASE, ms.Cooccurrence)]
-    assert ndcg(blend, weeks, "keep") > max(ndcg(one, weeks, "keep") for one in singles)
+    assert ndcg(blend, weeks, "keep") > 1.02 * max(ndcg(one, weeks, "keep") for one in singles)
     assert ndcg(blend, weeks, "drop") > 0.95 * max(ndcg(one, weeks, "drop") for one in singles)
 
 
@@ -76,7 +80,7 @@ def test_features_do_not_depend_on_a_tables_scale(weeks):
     (channel,) = ms.EASE().learn(Job(holdout.train, False)).channels
     larger = replace(channel, index=replace(channel.index, values=4 * channel.index.values))
     a, b = (
-        Examples.of([one], traits(holdout.train), False, holdout.kept, False).candidates
+        Examples.of([one], Describer.of(holdout.train, False), holdout.kept, False).candidates
         for one in (channel, larger)
     )
     np.testing.assert_allclose(a.features, b.features, atol=1e-5)
@@ -111,6 +115,26 @@ def test_a_channel_that_adds_nothing_is_dropped(log, monkeypatch, caplog):
     caplog.set_level("INFO")
     assert "repeat" not in ms.Auto().fit(log_of(histories_of(log))).record.channels
     assert "repeat, which added nothing" in caplog.text
+
+
+@pytest.mark.slow
+def test_a_network_is_kept_where_tables_cannot_do_its_work():
+    """The third item depends on the first two together, and on neither alone."""
+    rng = np.random.default_rng(0)
+
+    def sessions(count):
+        pairs = rng.integers(6, size=(count, 2)).tolist()
+        rows = {at: [f"a{a}", f"b{b}", f"c{(a + b) % 6}"] for at, (a, b) in enumerate(pairs)}
+        return log_of(rows, ordered=True)
+
+    train, test = sessions(3_000), ms.splits.by_last_item(sessions(200))
+    full, tables = ms.Auto().fit(train), TABLES.fit(train)
+    first = [
+        ms.evaluate(model, test.histories, test.targets, k=1).metrics["hit_rate@1"].mean
+        for model in (full, tables)
+    ]
+    assert "gru4rec" in full.record.channels
+    assert first[0] > 0.8 > 0.4 > first[1]
 
 
 def test_the_split_follows_the_log(log):
@@ -235,12 +259,12 @@ class TestTheFutureStaysHidden:
         assert set(model.recommend(k=10).items) == set(self.PLANTED)
 
     def test_from_autos_channels_and_their_traits(self, planted, monkeypatch):
-        seen = []
-        monkeypatch.setattr(choice, "traits", lambda log: seen.append(log) or traits(log))
+        seen, of = [], Describer.of
+        monkeypatch.setattr(Describer, "of", lambda log, *rest: seen.append(log) or of(log, *rest))
         model = TABLES.fit(planted)
         late = seen[0].items.rows(list(self.PLANTED))
         assert seen[0].popularity()[late].tolist() == [1] * 10
-        alone = [figure for name, figure in model.record.validation.items() if " " in name]
+        alone = [value for name, value in model.record.validation.items() if " " in name]
         assert len(alone) == 4
         assert max(alone) < 0.4
 
@@ -262,24 +286,24 @@ def test_an_update_moves_a_combiner_towards_what_users_do_now(monkeypatch):
     late = orders.filter(pl.col("time") > start).join(early, ["user", "item"], "anti")
     *days, last = late.sort("time").partition_by("time")
 
-    def figure():
+    def later_ndcg():
         updated = reduce(ms.update, days, model)
         stored = ms.Interactions(updated.users, updated.items, updated.histories)
         return ms.evaluate(updated, stored, last, k=10, seen="keep").metrics["ndcg@10"].mean
 
     model = ms.Auto(networks=False).fit(early)
-    moved = figure()
-    monkeypatch.setattr(combiner, "NUDGE_RATE", 0)
-    standing = figure()
+    moved = later_ndcg()
+    monkeypatch.setattr(combiner, "FINE_TUNING_RATE", 0)
+    standing = later_ndcg()
     monkeypatch.setattr(
-        "matchstage.models.updating.nudged", lambda model, *_: model.retriever.blend
+        "matchstage.models.updating.fine_tuned", lambda model, *_: model.retriever.blend
     )
-    assert standing == pytest.approx(figure(), abs=1e-3)
+    assert standing == pytest.approx(later_ndcg(), abs=1e-3)
     assert moved > 1.1 * standing
 
 
 @pytest.mark.parametrize(("ordered", "window"), [(True, 5), (False, 0)])
 def test_a_blends_counts_keep_their_kind_whatever_later_events_suggest(shop, ordered, window):
     log = ms.read(shop.orders, time="none", ordered=ordered)
-    model = ms.Cooccurrence()
-    assert model.settled(model.learn(Job(log, drop_seen=True))).window == window
+    model, job = ms.Cooccurrence(), Job(log, drop_seen=True)
+    assert model.settled(job, model.learn(job)).window == window

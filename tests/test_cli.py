@@ -259,39 +259,3 @@ def test_an_unknown_user_is_named_even_if_items_give_a_list(cli):
 
     assert "does not know the user 'stranger'" in said("stranger")
     assert "does not know" not in said("10007")
-
-
-CACHED = """
-import sys, numpy as np, matchstage as ms
-ms.load("shop.model").recommend(["K001"])
-print("numba.np.arraymath" in sys.modules)
-ms.EASE(solver="sparse").fit("orders.csv").recommend(["K001"])
-vectors = np.random.default_rng(0).normal(size=(3_000, 4))
-for kind in ("clustered", "ann"):
-    ms.index.build(vectors, kind=kind, k=5).search(vectors[:2], k=5)
-"""
-CHANGED = """
-import resource, sys
-from matchstage.kernels import kernel
-if sys.argv[1:]:
-    resource.setrlimit(resource.RLIMIT_FSIZE, (3_000, 3_000))
-@kernel
-def added(x):
-    return x + {}
-print(added(0))
-"""
-
-
-def test_cached_kernels_run_without_the_compiler():
-    printed = [subprocess.check_output([sys.executable, "-c", CACHED]) for _ in range(2)]
-    assert printed[-1].strip() == b"False"
-
-
-def test_a_full_disk_under_the_cache_leaves_no_older_kernel_in_use(write):
-    def result(*full):
-        return int(subprocess.check_output([sys.executable, script, *full]))
-
-    script = write(CHANGED.format(1), "script.py")
-    assert result() == 1
-    write(CHANGED.format(1_000), "script.py")
-    assert [result("full"), result()] == [1_000, 1_000]

@@ -4,6 +4,8 @@ import os
 import signal
 import subprocess
 import sys
+import tracemalloc
+from contextlib import nullcontext
 from dataclasses import replace
 from functools import cache
 
@@ -19,7 +21,8 @@ from matchstage.index.exact import ExactIndex
 from matchstage.index.registry import INDEXES
 from matchstage.models.registry import MODELS
 from matchstage.models.training.neural import Neural
-from tests.logs import histories_of, log_of
+from matchstage.recommender.request import Request
+from tests.logs import histories_of, log_of, repeat_shop
 
 picks = st.lists(st.integers(0, 10**6), max_size=30)
 every_model = pytest.mark.parametrize("model", MODELS.values(), ids=MODELS)
@@ -52,7 +55,7 @@ PAIRS = [(name, "exact") for name in MODELS] + [
     (name, kind)
     for kind, index in INDEXES.items()
     for name in ("recvae", "gru4rec-matrix")
-    if kind != "exact" and MODELS[name].form in index.serves
+    if kind != "exact" and MODELS[name].form in index.query_forms
 ]
 
 
@@ -200,8 +203,66 @@ class TestSeenItems:
         fit = cli("fit", tmp_path / "log.csv", "--model", model.name, "-o", tmp_path / "m")
         assert f"will {learned} seen items" in fit.err
         loaded = ms.load(tmp_path / "m")
-        assert ("i0" in loaded.recommend(["i0"]).items) == (learned == "keep")
-        assert ("i0" in loaded.recommend(["i0"], seen=other).items) == (other == "keep")
+        assert ("i0" in loaded.recommend(user=0).items) == (learned == "keep")
+        assert ("i0" in loaded.recommend(user=0, seen=other).items) == (other == "keep")
+
+
+class TestRequestItemsAreNotOfferedBack:
+    @pytest.fixture
+    def keeping(self, recommender):
+        return replace(recommender, record=replace(recommender.record, seen="keep"))
+
+    @given(picks)
+    def test_unless_seen_is_keep(self, keeping, history):
+        history, everything = ids(keeping, history), set(keeping.items.tolist())
+        hits = keeping.recommend(history, k=10**6)
+        assert set(hits.items) == everything - set(history)
+        assert hits == keeping.recommend(history, k=10**6, seen="drop")
+        assert set(keeping.recommend(history, k=10**6, seen="keep").items) == everything
+
+    def test_stored_histories_follow_the_learned_rule(self, keeping, split):
+        user, basket = split.train.users.tolist()[0], ids(keeping, [1, 2])
+        listed = set(keeping.recommend(basket, k=10**6, user=user).items)
+        assert listed == set(keeping.items.tolist()) - set(basket)
+        table = keeping.recommend_many(log_of({"u": basket}), k=10**6)
+        assert set(basket) <= set(table["item"])
+
+    def test_a_mixed_batch_gives_each_its_own_list(self, keeping, split):
+        user, basket = split.train.users.tolist()[0], ids(keeping, [1, 2])
+        asked = [(basket, None), (basket, user), ([], user), (basket, "stranger")]
+        together = keeping.answer(asked, Request())
+        for hits, (items, whose) in zip(together, asked, strict=True):
+            assert_same_list(hits.items, hits.scores, keeping.recommend(items, user=whose))
+        assert [hits.unknown_user for hits in together] == [False, False, False, True]
+
+    def test_explain_scores_what_is_listed(self, keeping, split):
+        user, basket = split.train.users.tolist()[0], ids(keeping, [1, 2])
+        hits = keeping.recommend(basket, k=1, user=user)
+        with pytest.raises(ms.InputError, match="never listed"):
+            keeping.explain(basket[0], basket, user=user)
+        explained = keeping.explain(hits.items[0], basket, user=user)
+        assert explained.score == pytest.approx(hits.scores[0], abs=1e-3)
+
+
+class TestAFewRowsCannotSteerAModel:
+    """tests/test_outliers.py measures what stray times and outsized users do to the lists."""
+
+    @every_model
+    def test_a_bot_changes_nobody_elses_list(self, model, shop):
+        orders = shop.orders.filter(pl.col("customer") < "10150")
+        pair = orders.head(2).with_columns(customer=pl.lit("bot"))
+        seconds = pl.duration(seconds=pl.int_range(pl.len()) // 2 + 1)
+        bot = pl.concat([pair] * 500).with_columns(pl.col("date") - seconds)
+        quiet, busy = (quick(model).fit(pl.concat([orders, *more])) for more in ([], [bot]))
+        assert busy.record.seen == quiet.record.seen == "drop"
+        assert busy.recommend_many(orders).equals(quiet.recommend_many(orders))
+
+    @pytest.mark.parametrize("name", [name for name in MODELS if not MODELS[name].sequential])
+    def test_the_order_of_untimed_rows_changes_nothing(self, name, tmp_path):
+        orders = repeat_shop(customers=190).drop("time")
+        for file, rows in (("a", orders), ("b", orders.sample(fraction=1, shuffle=True, seed=1))):
+            quick(MODELS[name]).fit(rows).save(tmp_path / file)
+        assert (tmp_path / "a").read_bytes() == (tmp_path / "b").read_bytes()
 
 
 class TestIdsAreText:
@@ -311,16 +372,24 @@ assert not {{"torch", "onnx"}} & set(sys.modules)
         subprocess.run([sys.executable, "-c", script], check=True)
 
 
+@pytest.fixture(scope="module")
+def wide():
+    """200,000 items, of which a dense item-by-item table would take 160 GB."""
+    return ms.read({"user": np.arange(400_000) // 20, "item": np.arange(400_000) % 200_000})
+
+
 class TestMemory:
+    FITS = ("popular", "repeat", "cooccurrence", "auto")
+    """With 128 MiB free. Every other model must be refused."""
+
     @every_model
-    def test_a_fit_is_refused_or_stays_small(self, model, monkeypatch):
-        """200,000 items, of which a dense item-by-item table would take 160 GB."""
-        wide = ms.read({"user": np.arange(400_000) // 20, "item": np.arange(400_000) % 200_000})
+    def test_a_fit_stays_within_the_free_memory_or_is_refused(self, model, wide, monkeypatch):
         monkeypatch.setattr(machine, "available_memory", lambda: 2**27)
+        refusal = pytest.raises(ms.InputError, match="GiB of memory")
+        tracemalloc.start()
         try:
-            fitted = model().fit(wide)
-        except ms.InputError as error:
-            assert "GiB of memory" in str(error)  # noqa: PT017
-        else:
-            parts = [part for one in fitted.retriever.channels for part in vars(one.index).values()]
-            assert sum(getattr(part, "nbytes", 0) for part in parts) < 2**26
+            with nullcontext() if model.name in self.FITS else refusal:
+                model().fit(wide)
+            assert tracemalloc.get_traced_memory()[1] < 2**27
+        finally:
+            tracemalloc.stop()

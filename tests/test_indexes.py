@@ -26,7 +26,7 @@ from matchstage.index.kernels import simd
 from matchstage.index.registry import INDEXES
 from matchstage.storage import large
 
-CASES = [(kind, form) for kind, index in INDEXES.items() for form in index.serves]
+CASES = [(kind, form) for kind, index in INDEXES.items() for form in index.query_forms]
 every_index = pytest.mark.parametrize(("kind", "form"), CASES)
 ITEMS, N, K = 20_000, 10, 20
 

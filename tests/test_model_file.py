@@ -119,3 +119,16 @@ def test_opening_and_saving_again_makes_no_second_copy_of_a_shared_table(log, tm
     ms.GRU4Rec(cycles=1, dimension=8).fit(log).save(first := tmp_path / "first")
     ms.load(first).with_index().save(second := tmp_path / "second")
     assert first.read_bytes() == second.read_bytes()
+
+
+def test_a_mapped_model_or_index_refuses_to_answer_once_overwritten(log, tmp_path, monkeypatch):
+    monkeypatch.setattr(archive, "VERIFIED_BYTES", 100)
+    ms.Popular().fit(log).save(tmp_path / "m")
+    ms.index.build(np.eye(4), "exact").save(tmp_path / "i")
+    model, index = ms.load(tmp_path / "m"), ms.index.load(tmp_path / "i")
+    for name in "mi":
+        (tmp_path / name).write_bytes(b"")
+    calls = model.recommend, model.recommend_many, lambda: list(model.similar_batches())
+    for call in (*calls, lambda: model.recommend(user=1), lambda: index.search(np.eye(4))):
+        with pytest.raises(ms.InputError, match="overwritten while it was open"):
+            call()

@@ -11,7 +11,7 @@ from polars.testing import assert_frame_equal
 from scipy import sparse
 
 import matchstage as ms
-from matchstage.cluster.training import _share, _team
+from matchstage.cluster.training import _worker_data, _workers_and_cores
 from matchstage.data import interactions
 from tests.logs import histories_of, repeat_shop
 
@@ -113,7 +113,7 @@ def test_untidy_files_are_read_as_one_machine_reads_them(tmp_path, odd_item):
 def test_a_team_has_each_user_once_and_no_held_out_one(tmp_path, monkeypatch, shop):
     def train(cluster, model, whole, job, folder):
         lessons = model.training_data(job, np.random.default_rng(0))
-        shares = [_share(model, whole, lessons, rank, 3) for rank in range(3)]
+        shares = [_worker_data(model, whole, lessons, rank, 3) for rank in range(3)]
         sets = ms.read(shop.orders).sets
         held = rows_of([lessons.everything]) - rows_of([lessons.histories])
         assert len(job.log.users) < len(sets) / 2
@@ -148,7 +148,7 @@ def test_only_an_earlier_output_is_replaced(tmp_path):
     ("nodes", "team"), [([2, 64, 64], (2, 64)), ([8], (2, 4)), ([6, 8], (2, 6))]
 )
 def test_a_team_has_a_worker_for_each_large_node(nodes, team):
-    assert _team(SimpleNamespace(nodes=lambda: nodes), "cpu") == team
+    assert _workers_and_cores(SimpleNamespace(nodes=lambda: nodes), "cpu") == team
 
 
 def test_a_small_logs_choices_come_from_all_its_rows(tmp_path):

@@ -77,7 +77,7 @@ def test_training_goes_on_from_the_saved_weights(model, monkeypatch):
     assert carried.record.untrained == len(NEW)
     monkeypatch.setattr(updating, "TRAINING_SHARE", 0)
     trained = ms.update(before, NEW)
-    monkeypatch.setattr(type(model), "update_pace", 0)
+    monkeypatch.setattr(type(model), "update_rate_scale", 0)
     a, b, c = (m.recommend(user="u1").scores for m in (carried, ms.update(before, NEW), trained))
     assert b == pytest.approx(a, abs=1e-3)
     assert c != pytest.approx(a, abs=1e-3)
@@ -130,7 +130,7 @@ class TestResume:
     @pytest.fixture
     def stop_at(self, monkeypatch):
         """Interrupts the fit at the start of its nth cycle, and counts the cycles run."""
-        monkeypatch.setattr(checkpoint, "WRITING_SHARE", np.inf)
+        monkeypatch.setattr(checkpoint, "MAX_WRITE_TIME_SHARE", np.inf)
         cycle, counts = Run.cycle, {"run": 0, "stop": 0}
 
         def counted(*arguments):

@@ -24,6 +24,7 @@ _HOMES = {
     "cluster": "cluster",
     "on_device": "models.devices",
     "threads": "machine",
+    "locked": "storage.atomic",
     "InputError": "errors",
 }
 
@@ -47,6 +48,7 @@ if TYPE_CHECKING:
     from matchstage.report.page import write_report as write_report
     from matchstage.selection.compare import compare as compare
     from matchstage.selection.tune import tune as tune
+    from matchstage.storage.atomic import locked as locked
 
 
 def __getattr__(name: str) -> Any:

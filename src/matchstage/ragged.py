@@ -50,6 +50,11 @@ class Ragged:
         return list(vars(self).values())[1:]
 
     @property
+    def bare(self) -> Ragged:
+        """The same rows without any further column."""
+        return Ragged(self.offsets, self.values)
+
+    @property
     def lengths(self) -> Ints:
         return self.offsets[1:] - self.offsets[:-1]
 

@@ -12,12 +12,12 @@ from matchstage.cli.options import (
     Reading,
     Seen,
     Threads,
-    limited_to,
     placed,
     reads_logs,
 )
 from matchstage.cli.terminal import print_table
 from matchstage.errors import InputError
+from matchstage.machine import limited_to
 
 if TYPE_CHECKING:
     from matchstage.evaluation.evaluate import Evaluation

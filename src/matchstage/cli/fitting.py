@@ -25,12 +25,12 @@ from matchstage.cli.options import (
     Threads,
     check_output,
     connected,
-    limited_to,
     reads_logs,
     time_left,
 )
 from matchstage.cli.terminal import print_table, printable
 from matchstage.errors import InputError
+from matchstage.machine import limited_to
 
 if TYPE_CHECKING:
     from matchstage.models.base import Model
@@ -94,27 +94,24 @@ def fit(
     if (valid_histories is None) != (valid_targets is None):
         raise InputError("Give --valid-histories and --valid-targets together, or neither.")
     with limited_to(threads):
-        from matchstage.data.reading.lists import read_names
-
         left, chosen = time_left(budget, started), model_from(model, changes, preset=preset)
         parts = (valid_histories, valid_targets) if valid_histories and valid_targets else None
         options: dict[str, Any] = {
             "checkpoint": checkpoint, "resume": resume, "index": index, "recall": recall,
-            "seed": seed, "device": device,
+            "seed": seed, "device": device, "catalog": catalog,
         }  # fmt: skip
         if cluster and _uses_cluster(chosen, budget):
             import matchstage as ms
 
             with connected(cluster) as workers:
-                options |= asdict(reading) | {"histories": not no_histories, "catalog": catalog}
+                options |= asdict(reading) | {"histories": not no_histories}
                 fitted = ms.cluster.fit(workers, chosen, log, validation=parts, **options)
         else:
             events = reading.read(log)
-            # The catalogue is read first, so that an error in it does not waste a finished fit.
-            names = read_names(catalog, events.items, events.choices) if catalog else None
             if parts:
-                options["validation"] = [Reading().read(part, events.choices) for part in parts]
-            fitted = replace(chosen.fit(events, budget=left(), **options), names=names)
+                alike = Reading(force=reading.force)
+                options["validation"] = [alike.read(part, events.choices) for part in parts]
+            fitted = chosen.fit(events, budget=left(), **options)
     save(fitted, output, no_histories, started)
     checkpoint.unlink(missing_ok=True)
 
@@ -162,7 +159,10 @@ def settings(
     from matchstage.models.registry import MODELS, model_named
 
     if model is None:
-        print_table(["model", ""], [(name, kind.__doc__) for name, kind in MODELS.items()])
+        print_table(
+            ["model", ""],
+            [(name, (kind.__doc__ or "").partition("\n")[0]) for name, kind in MODELS.items()],
+        )
         return
     kind = model_named(model)
     default, paper = kind().model_dump(), kind(preset="paper").model_dump()
@@ -170,14 +170,8 @@ def settings(
         (
             key,
             *(json.dumps(values[key]).strip('"') for values in (default, paper)),
-            " ".join(_description(kind, key).split()),
+            meaning,
         )
-        for key in kind.model_fields
+        for key, meaning in kind.meanings().items()
     ]
     print_table(["setting", "default", "paper", "meaning"], rows)
-
-
-def _description(model: type, key: str) -> str:
-    """Returns a setting's description, from a parent class if `model` only changes its default."""
-    fields = (getattr(parent, "model_fields", {}).get(key) for parent in model.__mro__)
-    return next((field.description for field in fields if field and field.description), "")

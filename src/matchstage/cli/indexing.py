@@ -13,8 +13,8 @@ from matchstage.cli.options import (
     Recall,
     Threads,
     check_output,
-    limited_to,
 )
+from matchstage.machine import limited_to
 
 notes = logging.getLogger(__name__)
 

@@ -26,6 +26,7 @@ from matchstage.cli import (
 from matchstage.cli.options import ModelOutput
 from matchstage.cli.terminal import printable
 from matchstage.errors import InputError
+from matchstage.machine import size_thread_pools
 from matchstage.storage.atomic import locked
 from matchstage.storage.temporary import remove_leftovers, tracking_output
 
@@ -109,6 +110,7 @@ def main() -> None:
     # Imports make half a million objects that live to the end. Garbage collections that walk them
     # again and again, and once more at exit, would take longer than most commands' work.
     gc.set_threshold(1_000_000)
+    size_thread_pools()
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     try:
         run(sys.argv[1:])

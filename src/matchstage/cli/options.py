@@ -3,11 +3,10 @@
 import functools
 import inspect
 import logging
-import os
 import sys
 import time
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager, redirect_stdout
+from contextlib import contextmanager, redirect_stdout
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
@@ -79,7 +78,8 @@ ClusterAddress = Annotated[
     typer.Option(metavar="ADDRESS", help="A Ray cluster's host:port, or local to start one."),
 ]
 Threads = Annotated[
-    int | None, typer.Option(min=1, max=4096, metavar="N", help="Default: every core.")
+    int | None,
+    typer.Option(min=1, max=4096, metavar="N", help="Default: every core, within any CPU quota."),
 ]
 
 
@@ -132,35 +132,27 @@ class Reading:
         return log
 
 
-def reads_logs(command: Callable[..., None]) -> Callable[..., None]:
-    """Replaces a command's `reading` parameter with one option for each field of Reading."""
-    fields = inspect.signature(Reading).parameters
-    own = [p for p in inspect.signature(command).parameters.values() if p.name != "reading"]
-    options = [
-        inspect.Parameter(
-            f"reading_{name}", p.KEYWORD_ONLY, default=p.default, annotation=p.annotation
-        )
-        for name, p in fields.items()
-    ]
+def spread(
+    command: Callable[..., None], name: str, options: list[inspect.Parameter],
+    gather: Callable[..., Any],
+) -> Callable[..., None]:  # fmt: skip
+    """Replaces a command's parameter `name` by several options, which `gather` makes one again."""
+    own = [p for p in inspect.signature(command).parameters.values() if p.name != name]
+    added = [p.replace(name=f"{name}_{p.name}", kind=p.KEYWORD_ONLY) for p in options]
 
     @functools.wraps(command)
     def with_options(**given: Any) -> None:
-        reading = Reading(**{name: given.pop(f"reading_{name}") for name in fields})
-        command(reading=reading, **given)
+        gathered = gather(**{p.name: given.pop(f"{name}_{p.name}") for p in options})
+        command(**given, **{name: gathered})
 
-    with_options.__signature__ = inspect.Signature([*own, *options])  # type: ignore[attr-defined]
-    with_options.__annotations__ = {p.name: p.annotation for p in (*own, *options)}
+    with_options.__signature__ = inspect.Signature([*own, *added])  # type: ignore[attr-defined]
+    with_options.__annotations__ = {p.name: p.annotation for p in (*own, *added)}
     return with_options
 
 
-def limited_to(threads: int | None) -> AbstractContextManager[None]:
-    """Limits the work inside the block to `threads` threads. None means no limit."""
-    if threads:
-        # These pools size themselves when their library is first imported.
-        os.environ["POLARS_MAX_THREADS"] = os.environ["OPENBLAS_NUM_THREADS"] = str(threads)
-    from matchstage import machine
-
-    return machine.threads(threads)
+def reads_logs(command: Callable[..., None]) -> Callable[..., None]:
+    """Replaces a command's `reading` parameter by an option for each field of `Reading`."""
+    return spread(command, "reading", [*inspect.signature(Reading).parameters.values()], Reading)
 
 
 @contextmanager

@@ -12,18 +12,18 @@ from matchstage.cli import output as lists
 from matchstage.cli.options import (
     ClusterAddress,
     Device,
-    Exclude,
     ModelFile,
     Reading,
     Seen,
     Threads,
     check_output,
     connected,
-    limited_to,
     placed,
     reads_logs,
 )
+from matchstage.cli.request import files_in, takes_options, with_ids
 from matchstage.errors import InputError, some_of
+from matchstage.machine import limited_to
 
 if TYPE_CHECKING:
     from matchstage.recommender.recommender import Recommender
@@ -34,9 +34,6 @@ notes = logging.getLogger(__name__)
 Items = Annotated[list[str] | None, typer.Option(metavar="A,B,C", help="A history, oldest first.")]
 User = Annotated[str | None, typer.Option(metavar="U", help="A user of the fitted log.")]
 Count = Annotated[int, typer.Option("-k", min=1, metavar="K", help="The length of a list.")]
-Only = Annotated[
-    list[Path] | None, typer.Option(metavar="FILE", help="Offer only these items: one id a line.")
-]
 Output = Annotated[
     Path | None,
     typer.Option("--output", "-o", metavar="OUT", help="A .csv, .parquet or .jsonl file."),
@@ -44,6 +41,7 @@ Output = Annotated[
 
 
 @reads_logs
+@takes_options()
 def recommend(
     model: ModelFile,
     items: Items = None,
@@ -53,14 +51,12 @@ def recommend(
         Path | None, typer.Option(metavar="LOG", help="Every user of this log.")
     ] = None,
     k: Count = 20,
-    seen: Seen = None,
-    exclude: Exclude = None,
-    only: Only = None,
     output: Output = None,
     threads: Threads = None,
     device: Device = "cpu",
     cluster: ClusterAddress = None,
     *,
+    options: dict[str, Any],
     reading: Reading,
 ) -> None:
     """List the top items for a history, a user, or many users."""
@@ -73,8 +69,7 @@ def recommend(
         raise InputError("--cluster takes --histories or --all, and -o FOLDER for Parquet files.")
     with limited_to(threads):
         file = None if cluster else output
-        fitted, filters = _open(model, exclude, only, file, histories, reading.encoding)
-        filters["seen"] = seen
+        fitted, filters = _open(model, options, file, histories, reading.encoding)
         if cluster and output:
             import matchstage as ms
 
@@ -85,7 +80,7 @@ def recommend(
         fitted = placed(fitted, device)
         if single:
             hits = fitted.recommend(_history(items), k, user=user, **filters)
-            if user is not None and not fitted.knows(user):
+            if user is not None and hits.unknown_user:
                 notes.warning(f"The model does not know the user {user[:40]!r}.")
             _write_one(hits, user, output)
         else:
@@ -93,6 +88,7 @@ def recommend(
             lists.write(fitted.recommend_batches(log, k, **filters), output)
 
 
+@takes_options("seen")
 def similar(
     model: ModelFile,
     item: Annotated[str | None, typer.Argument(metavar="[ITEM]", help="An item's id.")] = None,
@@ -100,16 +96,16 @@ def similar(
         bool, typer.Option("--all", help="Every item; `user` holds the one asked about.")
     ] = False,
     k: Count = 20,
-    exclude: Exclude = None,
-    only: Only = None,
     output: Output = None,
     threads: Threads = None,
+    *,
+    options: dict[str, Any],
 ) -> None:
     """List the items that go with one item, or with each."""
     if every == (item is not None):
         raise InputError("Give an ITEM or --all, and not both.")
     with limited_to(threads):
-        fitted, filters = _open(model, exclude, only, output)
+        fitted, filters = _open(model, options, output)
         if every:
             lists.write(fitted.similar_batches(k, **filters), output)
         else:
@@ -128,38 +124,38 @@ def explain(
     """List the items of a history without which ITEM's score would fall most."""
     if items is None and user is None:
         raise InputError("Say whose recommendation, with --items or --user.")
-    fitted, _ = _open(model, None, None, output)
+    fitted, _ = _open(model, {}, output)
     found = fitted.explain(item, _history(items), k, user=user, seen=seen)
     _note_unknown(found.unknown, found.score is None)
     if found.score is not None:
-        name = "" if fitted.names is None else fitted.names.take(fitted.item_rows([found.item]))[0]
-        notes.info(f"{' '.join([found.item, name]).strip()} scores {found.score:.4f}.")
-    lists.write([found.table(named=fitted.names is not None)], output)
+        names = fitted.catalog.names_of(fitted.catalog.rows([found.item])) or []
+        notes.info(f"{' '.join([found.item, *names]).strip()} scores {found.score:.4f}.")
+    lists.write([found.table(named=fitted.catalog.names is not None)], output)
 
 
+@takes_options()
 def interests(
     model: ModelFile,
     items: Items = None,
     user: User = None,
     count: Annotated[int, typer.Option(min=1, metavar="N", help="The most interests to show.")] = 3,
     k: Count = 5,
-    seen: Seen = None,
-    exclude: Exclude = None,
-    only: Only = None,
     output: Output = None,
+    *,
+    options: dict[str, Any],
 ) -> None:
     """List a session's separate interests, by a matrix model, each with its top items."""
     if items is None and user is None:
         raise InputError("Say whose interests, with --items or --user.")
     from matchstage.recommender.results import interests_table
 
-    fitted, filters = _open(model, exclude, only, output)
-    found = fitted.interests(_history(items), k, user=user, count=count, seen=seen, **filters)
+    fitted, filters = _open(model, options, output)
+    found = fitted.interests(_history(items), k, user=user, count=count, **filters)
     if not found:
         notes.warning(
             "No interests: the history has no known item, or its matrix no positive eigenvalue."
         )
-    lists.write([interests_table(found, named=fitted.names is not None)], output)
+    lists.write([interests_table(found, named=fitted.catalog.names is not None)], output)
 
 
 def _history(items: list[str] | None) -> list[str]:
@@ -168,33 +164,17 @@ def _history(items: list[str] | None) -> list[str]:
 
 
 def _open(
-    model: Path,
-    exclude: list[Path] | None,
-    only: list[Path] | None,
-    output: Path | None,
-    histories: Path | None = None,
+    model: Path, options: dict[str, Any], output: Path | None, histories: Path | None = None,
     encoding: str | None = None,
-) -> tuple[Recommender, dict[str, Any]]:
+) -> tuple[Recommender, dict[str, Any]]:  # fmt: skip
+    """Checks the output's name, and returns the model and the options as Python takes them."""
     from matchstage.recommender.recommender import load
 
     if output:
-        check_output(output, model, histories, *exclude or [], *only or [])
+        check_output(output, model, histories, *files_in(options))
         lists.check_format(output)
     fitted = load(model)
-    files = {"exclude": exclude, "only": only}
-    return fitted, {name: _ids(fitted, paths, encoding) for name, paths in files.items() if paths}
-
-
-def _ids(fitted: Recommender, paths: list[Path], encoding: str | None) -> list[str]:
-    from matchstage.data.reading.lists import read_id_list
-
-    ids = [id_ for path in paths for id_ in read_id_list(path, fitted.items, encoding)]
-    if unknown := [id_ for id_, row in zip(ids, fitted.item_rows(ids), strict=True) if row < 0]:
-        notes.warning(
-            f"{len(unknown):,} of the {len(ids):,} ids in {', '.join(map(str, paths))} are not "
-            f"items of this model: {some_of(unknown)}."
-        )
-    return ids
+    return fitted, with_ids(options, fitted.catalog, encoding)
 
 
 def _write_one(hits: Hits, owner: str | None, output: Path | None) -> None:

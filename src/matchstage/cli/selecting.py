@@ -2,7 +2,6 @@
 
 import json
 import time
-from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -24,11 +23,11 @@ from matchstage.cli.options import (
     Threads,
     check_output,
     connected,
-    limited_to,
     reads_logs,
     time_left,
 )
 from matchstage.cli.terminal import print_table, printable
+from matchstage.machine import limited_to
 
 if TYPE_CHECKING:
     from matchstage.selection.comparison import Comparison
@@ -117,13 +116,11 @@ def tune(
     check_output(journal := output.with_name(f"{output.name}.trials"), log, catalog)
     with limited_to(threads), connected(cluster) as workers:
         import matchstage as ms
-        from matchstage.data.reading.lists import read_names
 
         left, chosen = time_left(budget, started), model_from(model, changes)
         events = reading.read(log)
-        names = read_names(catalog, events.items, events.choices) if catalog else None
         fitted = ms.tune(
             events, chosen, budget=left(), trials=trials, split=split, journal=journal, seed=seed,
-            device=device, cluster=workers,
+            catalog=catalog, device=device, cluster=workers,
         )  # fmt: skip
-    save(replace(fitted, names=names), output, no_histories, started)
+    save(fitted, output, no_histories, started)

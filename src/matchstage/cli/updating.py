@@ -16,10 +16,10 @@ from matchstage.cli.options import (
     Reading,
     Threads,
     check_output,
-    limited_to,
     reads_logs,
 )
 from matchstage.errors import InputError
+from matchstage.machine import limited_to
 
 notes = logging.getLogger(__name__)
 
@@ -55,9 +55,7 @@ def update(
             users = read_id_list(forget, old.stored()[0], reading.encoding, "user")
         updated = ms.update(old, events, forget=users, force=reading.force, device=device)
         named = updated.with_catalog(catalog) if catalog else updated
-        same = updated is old and (named.names and named.names.tolist()) == (
-            old.names and old.names.tolist()
-        )
+        same = updated is old and named.catalog.same_as(old.catalog)
         if same and output.exists() and output.samefile(model):
             notes.info(f"{output} was not rewritten.")
         else:

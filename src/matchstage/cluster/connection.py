@@ -18,6 +18,7 @@ from matchstage.errors import InputError
 
 WORKER_ENVIRONMENT = {
     "POLARS_MAX_THREADS": "1",
+    "OMP_NUM_THREADS": "1",
     # After a node's death, Ray Train first waits this long for a group of the earlier size.
     "RAY_TRAIN_WORKER_GROUP_START_TIMEOUT_S": "10",
 }

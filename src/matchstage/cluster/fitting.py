@@ -1,22 +1,26 @@
 """Fits a model on a cluster, from a log that no single process holds in memory."""
 
 import os
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
-from matchstage.arrays import digest
+import numpy as np
+
+from matchstage.arrays import Floats, digest
 from matchstage.cluster import counting, training
 from matchstage.cluster.connection import Cluster
 from matchstage.cluster.numbering import number_items
 from matchstage.cluster.shards import dealt
 from matchstage.data import recency
-from matchstage.data.reading.lists import read_names
+from matchstage.data.interactions import Interactions
 from matchstage.data.reading.logs import as_choices
 from matchstage.errors import InputError, whole_number
 from matchstage.index.calibration.choosing import RECALL
-from matchstage.models.base import Job, Model, note_repeats
+from matchstage.models.base import Fitted, Job, Model, build_recommender, note_repeats
 from matchstage.models.cooccurrence import Cooccurrence
 from matchstage.models.training.neural import Neural
+from matchstage.recommender.catalog import Catalog
 from matchstage.recommender.recommender import Recommender
 from matchstage.storage.atomic import scratch_folder
 
@@ -24,6 +28,11 @@ from matchstage.storage.atomic import scratch_folder
 def can_distribute(model: Model) -> bool:
     """Returns whether this model can be fitted on a cluster."""
     return isinstance(model, Cooccurrence | Neural)
+
+
+def _touches_and_users(part: Interactions) -> Floats:
+    users = np.full(len(part.items), len(part.users))
+    return np.vstack([part.touches(part.character.half_life), users])
 
 
 def fit(
@@ -77,20 +86,22 @@ def fit(
         )
         if histories:
             whole.require_memory_for_histories()
-        names = None if catalog is None else read_names(catalog, sample.items, sample.choices)
-        touched = whole.summed(cluster, lambda part: part.touches(part.character.half_life))
-        recent, sample = recency.popularity(touched, whole.users), model.prepared(sample)
-        job = Job(sample, note_repeats(1 - whole.pairs / whole.events), seed, device)
+        sample = model.prepared(sample)
+        items, (whole, cleaned) = Catalog.of(sample, catalog), whole.described_by(cluster, sample)
+        *touched, users = whole.summed(cluster, _touches_and_users)
+        recent = recency.popularity(np.array(touched), users[0])
+        job = Job(cleaned, note_repeats(cleaned), seed, device)
         job = model.equipped(job, validation, checkpoint, resume, digest(touched[0]))
-        if isinstance(model, Cooccurrence):
-            fitted = model.fitted(sample, counting.table(cluster, model, whole, model.rise(recent)))
-        else:
-            assert isinstance(model, Neural)
+
+        def learn(job: Job) -> Fitted:
+            if isinstance(model, Cooccurrence):
+                table = counting.table(cluster, model, whole, model.trend_factors(recent))
+                return replace(model.fitted(cleaned, table), popularity=recent)
             if not resume:
-                checkpoint.unlink(missing_ok=True)
-            fitted = training.train(cluster, model, whole, job, folder)
-        stored = whole.gathered() if histories and whole.share < 1 else sample
-        retriever, record = fitted.retriever(recent), model.record(job, fitted)
-        found = Recommender(sample.items, retriever, record, stored.users, stored.histories, names)
-        found = found.with_index(index, recall)
+                Path(checkpoint).unlink(missing_ok=True)
+            trained = training.train(cluster, cast(Neural, model), whole, job, folder)
+            return replace(trained, popularity=recent)
+
+        stored = whole.gathered().sorted() if histories and whole.share < 1 else sample
+        found = build_recommender(job, learn, model.record(job, index, recall), stored, items)
         return found if histories else found.without_histories()

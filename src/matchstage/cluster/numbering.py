@@ -7,12 +7,13 @@ from pathlib import Path
 
 import numpy as np
 
-from matchstage.arrays import Floats
+from matchstage.arrays import Floats, Mask
 from matchstage.cluster.connection import Cluster
 from matchstage.cluster.shards import Shards
 from matchstage.data import interactions
 from matchstage.data.histories import Histories
 from matchstage.data.interactions import Interactions, size_in_words
+from matchstage.data.outliers import Limits
 from matchstage.data.summary import describe_choices
 from matchstage.data.vocabulary import Vocabulary
 from matchstage.errors import InputError
@@ -31,17 +32,41 @@ class ShardedLog:
     """A log with no users, but with the whole log's items, reading choices and character."""
     users: int
     events: int
-    pairs: int
-    """The number of distinct (user, item) pairs."""
     share: float
     """The share of the users that is in the sample."""
+    items_of_others: Mask | None = None
+    """The items of users who are not outsized."""
+
+    def described_by(
+        self, cluster: Cluster, sample: Interactions
+    ) -> tuple[ShardedLog, Interactions]:
+        """Takes the whole log's limits and character from its sample, and cleans the sample too."""
+        # All of the sample is analysed, even if it came out a little too large.
+        limits, items = Limits.of(sample.histories, sample.sets.lengths), len(sample.items)
+
+        def of_others(log: Interactions) -> Floats:
+            return limits.items_of_others(log.histories, log.sets.lengths, items).astype(float)
+
+        touched = (of_others(sample) if self.share == 1 else self.summed(cluster, of_others)) > 0
+        sample = sample.limited_to(limits, touched)
+        sample = replace(sample, of_whole=sample.judged())
+        nobody = sample.histories.take(np.empty(0, int))
+        blank = replace(sample, users=self.blank.users, histories=nobody)
+        return replace(self, blank=blank, items_of_others=touched), sample
 
     def shard(self, file: Path) -> Interactions:
+        """Reads one shard as models learn from it."""
+        log, limits = self._as_read(file), self.blank.cleaned_to
+        return log.sorted().limited_to(limits, self.items_of_others) if limits else log
+
+    def _as_read(self, file: Path) -> Interactions:
         """Reads one shard, with its items numbered as in the whole log."""
         tree = archive.read(file, shared=True)
-        rows = self.blank.items.rows(Vocabulary(**tree["items"]).tolist())
+        rows = self.blank.items.rows(parts.from_tree(Vocabulary, tree["items"]).tolist())
         histories = parts.from_tree(Histories, tree["histories"]).renumbered(rows)
-        return replace(self.blank, users=Vocabulary(**tree["users"]), histories=histories)
+        return replace(
+            self.blank, users=parts.from_tree(Vocabulary, tree["users"]), histories=histories
+        )
 
     def groups(self, count: int) -> list[list[Path]]:
         """Splits the shard files into at most `count` groups."""
@@ -58,7 +83,7 @@ class ShardedLog:
     def gathered(self, share: float = 1.0) -> Interactions:
         """Reads this share of the users into this process."""
         ids, histories = [], []
-        for log in map(self.shard, self.files):
+        for log in map(self._as_read, self.files):
             some = np.flatnonzero(log.sampled(share))
             ids += log.users.take(some)
             histories.append(log.histories.take(some))
@@ -79,22 +104,22 @@ class ShardedLog:
 def number_items(shards: Shards, folder: Path) -> tuple[ShardedLog, Interactions]:
     """Saves the shards in `folder`. Returns the whole log, and a sample of its users."""
 
-    def save(shard: int, log: Interactions) -> tuple[Path, int, int]:
+    def save(shard: int, log: Interactions) -> tuple[Path, int]:
         fields = {
             name: parts.to_tree(getattr(log, name)) for name in ("users", "items", "histories")
         }
         archive.write(file := folder / f"shard-{shard}", fields)
-        return file, len(log.users), len(log.sets.items)
+        return file, len(log.users)
 
     def items_of(files: list[Path]) -> set[str]:
         trees = (archive.read(file, shared=True)["items"] for file in files)
-        return {id_ for tree in trees for id_ in Vocabulary(**tree).tolist()}
+        return {id_ for tree in trees for id_ in parts.from_tree(Vocabulary, tree).tolist()}
 
-    files, users, pairs = zip(*shards.map(save), strict=True)
+    files, users = zip(*shards.map(save), strict=True)
     empty, cluster = Vocabulary.number([])[0], shards.cluster
     blank = Interactions(empty, empty, Histories.of([]), shards.choices, shards.name)
     share = min(interactions.SAMPLED_EVENTS / shards.events, 1)
-    whole = ShardedLog(list(files), blank, sum(users), shards.events, sum(pairs), share)
+    whole = ShardedLog(list(files), blank, sum(users), shards.events, share)
     ids = set[str]().union(*cluster.map(items_of, whole.groups(cluster.width())))
     whole = replace(whole, blank=replace(blank, items=Vocabulary.number(list(ids))[0]))
     if not len(sample := whole.gathered(share)):
@@ -104,7 +129,4 @@ def number_items(shards: Shards, folder: Path) -> tuple[ShardedLog, Interactions
     notes.info(f"Read {shards.name}: {size_in_words(whole.events, whole.users, len(ids))}.")
     for line in describe_choices(shards.choices, shards.events, shards.left_out):
         notes.info(line)
-    # The sample stands for the whole log. All of it is analysed, even if it is a little too large.
-    sample = replace(sample, of_whole=sample.judged())
-    blank = replace(sample, users=empty, histories=sample.histories.take(np.empty(0, int)))
-    return replace(whole, blank=blank), sample
+    return whole, sample

@@ -17,12 +17,11 @@ from matchstage.data.interactions import Interactions
 from matchstage.data.reading.files import files_of
 from matchstage.data.reading.logs import as_choices
 from matchstage.data.summary import describe_choices
-from matchstage.errors import InputError, whole_number
+from matchstage.errors import InputError
 from matchstage.models.devices import on_device
-from matchstage.recommender.lookup import as_ids
-from matchstage.recommender.recommender import Ids, Recommender, load
-from matchstage.recommender.record import Seen
-from matchstage.storage import archive, parts
+from matchstage.recommender.recommender import Recommender, from_tree, load
+from matchstage.recommender.request import OPTIONS, Request, documents_options
+from matchstage.storage import archive
 from matchstage.storage.atomic import copy_permissions, scratch_folder, sync_folder, write_parquet
 from matchstage.storage.temporary import tracking_output
 
@@ -30,6 +29,7 @@ LIST_FILE = re.compile(r"lists-\d+-\d+\.parquet")
 notes = logging.getLogger(__name__)
 
 
+@documents_options
 def recommend(
     cluster: Cluster,
     model: str | os.PathLike[str],
@@ -37,11 +37,8 @@ def recommend(
     output: str | os.PathLike[str],
     k: int = 20,
     *,
-    seen: Seen | None = None,
-    exclude: Ids | None = None,
-    only: Ids | None = None,
     device: str = "cpu",
-    **reading: Any,
+    **options: Any,
 ) -> None:
     """Runs `recommend_many` on a cluster, and writes the lists to a folder of Parquet files.
 
@@ -51,25 +48,21 @@ def recommend(
         histories: A log of the users to recommend for, or None for the model's stored users.
         output: The folder to write. It replaces only an earlier folder of lists. Every node must
             see its parent folder, and `histories`, at the same paths.
-        k: The length of each list.
-        seen: "keep" or "drop" a user's own items. The default is the rule that the model learned.
-        exclude: Ids of items that no list may hold.
-        only: Ids of the only items that lists may hold.
+        {options}
         device: The PyTorch device that searches a network's items.
-        **reading: The options of `read`, for `histories`.
+        **options: Those of `read` too, for `histories`.
 
     Raises:
         InputError: The model or the log cannot be read, or `output` holds something else.
     """
-    output, k = Path(output), whole_number(k, "k")
+    output = Path(output)
     _check_folder(output)
     if isinstance(histories, str | os.PathLike) and (
         output.resolve().is_relative_to(Path(histories).resolve())
         or any(output.resolve() in file.resolve().parents for file in files_of(Path(histories))[0])
     ):
         raise InputError(f"-o {output} is or lies in the log's folder. Choose another name.")
-    given = {"exclude": exclude, "only": only}
-    filters = {name: as_ids(ids, name) for name, ids in given.items() if ids is not None}
+    filters = vars(Request(k, **{name: options.pop(name) for name in OPTIONS.keys() & options}))
     with tracking_output(Path(model), output), scratch_folder(output) as folder:
         # Tasks must all see one model, even if its file is replaced meanwhile.
         copy, written = Path(shutil.copyfile(model, folder / "model")), folder / "written"
@@ -78,7 +71,7 @@ def recommend(
 
         def write(shard: int, chosen: Recommender, log: Interactions | None) -> list[str]:
             names = []
-            for at, table in enumerate(chosen.recommend_batches(log, k, seen=seen, **filters)):
+            for at, table in enumerate(chosen.recommend_batches(log, **filters)):
                 names.append(f"lists-{shard:05}-{at:04}.parquet")
                 write_parquet(table, written / names[-1], private=False)
             return names
@@ -92,7 +85,7 @@ def recommend(
 
         def of_log(shard: int, log: Interactions) -> tuple[list[str], int, int]:
             chosen = _loaded(copy, device)
-            unknown = chosen.item_rows(log.items.tolist())[log.histories.items] < 0
+            unknown = chosen.catalog.rows(log.items.tolist())[log.histories.items] < 0
             return write(shard, chosen, log), len(log.users), int(unknown.sum())
 
         if histories is None:
@@ -101,7 +94,7 @@ def recommend(
             count = min(count, len(users))
             found = cluster.map(of_stored, range(count), device)
         else:
-            shards = dealt(cluster, histories, as_choices(**reading), fitted.record.choices, folder)
+            shards = dealt(cluster, histories, as_choices(**options), fitted.record.choices, folder)
             found = shards.map(of_log, device)
             for line in describe_choices(shards.choices, shards.events, shards.left_out):
                 notes.info(line)
@@ -115,7 +108,7 @@ def recommend(
 @lru_cache(maxsize=1)
 def _loaded(path: Path, device: str) -> Recommender:
     """Opens the job's copy of the model once a worker. A node's workers share its memory."""
-    return on_device(parts.from_tree(Recommender, archive.read(path, shared=True)), device)
+    return on_device(from_tree(archive.read(path, shared=True), path), device)
 
 
 def _check_folder(output: Path) -> None:

@@ -40,7 +40,7 @@ def train(cluster: Cluster, model: Neural, whole: ShardedLog, job: Job, folder: 
     from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer
 
     data = model.training_data(job, np.random.default_rng(job.seed))
-    workers, cores = _team(cluster, job.device)
+    workers, cores = _workers_and_cores(cluster, job.device)
     workers = int(np.clip(len(data.histories) // MIN_USERS, 1, workers))
     job = replace(job, log=whole.blank, validation=None)
     run: Any = RunConfig(storage_path=str(folder), failure_config=FailureConfig(RETRIES))
@@ -68,7 +68,7 @@ def train(cluster: Cluster, model: Neural, whole: ShardedLog, job: Job, folder: 
     return Fitted([parts.from_tree(Channel, tree["channel"])], tree["validation"])
 
 
-def _team(cluster: Cluster, device: str) -> tuple[int, int]:
+def _workers_and_cores(cluster: Cluster, device: str) -> tuple[int, int]:
     """Returns the number of workers and their cores. Each has a GPU, a node, or half of the
     only node.
     """
@@ -114,7 +114,7 @@ def _worker(
         rng = np.random.default_rng([job.seed, group.rank])
         with machine.threads(cores):
             fitted = loop.train(
-                model, job, _share(model, whole, data, group.rank, group.size), rng, group
+                model, job, _worker_data(model, whole, data, group.rank, group.size), rng, group
             )
     except InputError as error:
         # It is raised too, so that Ray stops the workers who are waiting for this one.
@@ -126,7 +126,7 @@ def _worker(
     distributed.destroy_process_group()
 
 
-def _share(
+def _worker_data(
     model: Neural, whole: ShardedLog, data: TrainingData, rank: int, size: int
 ) -> TrainingData:
     """Returns one worker's users: some of the sample, and the unsampled users of some shards."""

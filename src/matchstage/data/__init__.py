@@ -1,1 +1,1 @@
-"""Logs as dense integers: reading, the vocabulary, histories and splits."""
+"""Logs as dense integers: reading, vocabularies, histories and splits."""

@@ -1,4 +1,4 @@
-"""Events in any order to one history for each user."""
+"""Sorts events, in any order, into one history for each user."""
 
 from itertools import pairwise
 
@@ -19,7 +19,7 @@ def grouped(
     users: Vocabulary, items: Vocabulary, owners: Ints, touched: Ints, times: Ints | None,
     positions: Floats | None, ordered: bool,
 ) -> Histories:  # fmt: skip
-    """By time, then position, with exact duplicates merged. `ordered` keeps ties as they come."""
+    """Sorts by time, then position, and merges exact duplicates. `ordered` keeps ties in order."""
     offsets, order = by_number(plain(owners, INT32), len(users))
     touched = touched.take(order)
     if times is None and positions is None:
@@ -56,7 +56,7 @@ def _sort(
     first: int, last: int, offsets: Ints, times: Ints, places: Floats, items: Ints, user_keys: Ints,
     item_keys: Ints, ordered: bool, kept: Mask,
 ) -> None:  # fmt: skip
-    """These users' events in place, by a merge sort. Duplicates are marked in `kept`."""
+    """Merge-sorts the events of these users in place, and clears `kept` for duplicates."""
     for user in range(first, last):
         start, count = offsets[user], offsets[user + 1] - offsets[user]
         # Rows of time, place, tie and item. A place is a float that is ordered by its bits.
@@ -80,7 +80,7 @@ def _sort(
 
 @inlined
 def _tie(user_key: int, item_key: int) -> int:
-    """An order that the rows' order does not change.
+    """Returns a tie-breaker that does not depend on the order of the rows.
 
     It differs from user to user, or a session model would learn it and be rewarded in evaluation.
     """

@@ -8,6 +8,9 @@ from matchstage.arrays import Ints
 from matchstage.ragged import Ragged
 from matchstage.storage.parts import saved
 
+DAY = 86_400 * 10**6
+"""In the unit of times, which is microseconds."""
+
 
 @dataclass(frozen=True, eq=False)
 class Histories(Ragged):
@@ -15,7 +18,7 @@ class Histories(Ragged):
 
     values: Ints = saved("items")
     times: Ints | None = saved("times", default=None)
-    """Microseconds since 1970, UTC."""
+    """Since 1970, UTC."""
 
     @property
     def items(self) -> Ints:
@@ -25,11 +28,16 @@ class Histories(Ragged):
     def untimed(self) -> Histories:
         return replace(self, times=None)
 
+    def of_items(self, items: Ragged) -> Histories:
+        """Returns histories of these items that have the same columns, filled with zeros."""
+        size, others = len(items.values), self.columns[1:]
+        zeros = (None if one is None else np.zeros(size, one.dtype) for one in others)
+        return Histories(items.offsets, items.values, *zeros)
+
     def followed_by(self, later: Histories) -> Histories:
         """Appends `later` row by row. Its events take the newest time of their row."""
-        times = None
         if self.times is not None:
             newest = np.full(len(self), self.times.min(initial=0))
             np.maximum.at(newest, self.owners, self.times)
-            times = newest[later.owners]
-        return super().followed_by(replace(later, times=times))
+            later = replace(later, times=newest[later.owners])
+        return super().followed_by(later)

@@ -10,7 +10,8 @@ import numpy as np
 from matchstage.arrays import Floats, Ints, Mask, digest
 from matchstage.data import order, recency
 from matchstage.data.choices import Choices
-from matchstage.data.histories import Histories
+from matchstage.data.histories import DAY, Histories
+from matchstage.data.outliers import Limits, ends
 from matchstage.data.vocabulary import Vocabulary
 
 if TYPE_CHECKING:
@@ -21,6 +22,7 @@ TIES_OF_BASKETS = 0.6
 REPEATS_THAT_MATTER = 0.03
 """Below this share, repeats are more likely stray duplicates than a habit."""
 SAMPLED_EVENTS = 2**23
+"""A larger log is described by a sample of its users with about this many events."""
 notes = logging.getLogger(__name__)
 
 
@@ -28,12 +30,8 @@ def size_in_words(events: int, users: int, items: int) -> str:
     return f"{events:,} events of {users:,} users and {items:,} items"
 
 
-def is_habit(repeat_share: float) -> bool:
-    return repeat_share >= REPEATS_THAT_MATTER
-
-
 class Character(NamedTuple):
-    """What kind of log it is. A large one is judged by a sample of its users."""
+    """What the order and the times of a log say about it."""
 
     sequential: bool
     """Whether one event leads to the next. Times alone do not show that."""
@@ -45,16 +43,21 @@ class Character(NamedTuple):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Interactions:
+    """A log in memory, as `read` returns it. `len` counts its events, and `table` lists them."""
+
     users: Vocabulary
     items: Vocabulary
     histories: Histories
     """One row for each user."""
     choices: Choices = field(default_factory=Choices)
+    """How the log was read."""
     source: str = "the log"
     left_out: dict[str, int] = field(default_factory=dict)
-    """Rows of the source that are not events, by reason."""
+    """The number of the source's rows that are not events, by reason."""
     of_whole: Character | None = None
     """The character of a larger log, of which this is a part."""
+    cleaned_to: Limits | None = None
+    """Set on the result of `cleaned`, and on its parts."""
 
     def __len__(self) -> int:
         return len(self.histories.items)
@@ -73,21 +76,52 @@ class Interactions:
 
     @cached_property
     def sets(self) -> Histories:
+        """Each user's distinct items, at the time of their latest event."""
         return self.histories.sets()
+
+    def sorted(self) -> Interactions:
+        """Returns the log with its histories in an order that does not depend on its rows'."""
+        if self.ordered or self.timed or (np.diff(pairs := self.histories.pairs()) >= 0).all():
+            return self
+        items = np.sort(pairs).astype(np.int32)
+        return replace(self, histories=Histories(self.histories.offsets, items))
+
+    @cached_property
+    def limits(self) -> Limits:
+        """What counts as a stray time or an outsized user in this log."""
+        return self.cleaned_to or Limits.of((some := self._sample()).histories, some.sets.lengths)
+
+    @cached_property
+    def cleaned(self) -> Interactions:
+        """The log that models learn from. It has the same items."""
+        return self if self.cleaned_to else self.limited_to(self.limits)
+
+    def limited_to(self, limits: Limits, of_others: Mask | None = None) -> Interactions:
+        """Returns the log without its stray times and its outsized users.
+
+        `of_others` is what `Limits.items_of_others` gives for the whole log, if this is a part.
+        """
+        histories = limits.applied(self.histories, self.sets.lengths, of_others)
+        if histories is self.histories:
+            vars(cleaned := replace(self, cleaned_to=limits))["sets"] = self.sets
+            return cleaned
+        rows = np.flatnonzero(histories.lengths)
+        users, histories = self.users.subset(rows), histories.take(rows)
+        return replace(self, users=users, histories=histories, cleaned_to=limits)
 
     @property
     def repeat_share(self) -> float:
-        """The share of events whose user had already touched the item."""
-        return 1 - len(self.sets.items) / max(len(self), 1)
+        """The share of events whose user had already touched the item, outsized users aside."""
+        return 1 - len(self.cleaned.sets.items) / max(len(self.cleaned), 1)
 
     @property
     def repeats(self) -> bool:
         """Whether users come back to their items."""
-        return is_habit(self.repeat_share)
+        return self.repeat_share >= REPEATS_THAT_MATTER
 
     @cached_property
     def tied_share(self) -> float:
-        """Of the events after a user's first, those whose place only a shared time gives."""
+        """The share of events that have the time of the one before, and nothing to order them."""
         events, choices = self.histories, self.choices
         if events.times is None or choices.position or choices.ordered:
             return 0.0
@@ -95,28 +129,30 @@ class Interactions:
         return float(tied.mean()) if len(tied) else 0.0
 
     def sampled(self, share: float) -> Mask:
-        """About that share of the users, by their ids alone, so that a log's parts agree."""
+        """Marks about that share of the users, by their ids alone, so that a log's parts agree."""
         return np.asarray(self.users.keys < share * 2**32)
+
+    def _sample(self) -> Interactions:
+        if len(self) > SAMPLED_EVENTS and (some := self.sampled(SAMPLED_EVENTS / len(self))).any():
+            return replace(self, histories=self.histories.take(np.flatnonzero(some)))
+        return self
 
     @cached_property
     def character(self) -> Character:
         if self.of_whole is not None:
             return self.of_whole
-        if len(self) > SAMPLED_EVENTS and (some := self.sampled(SAMPLED_EVENTS / len(self))).any():
-            return replace(self, histories=self.histories.take(np.flatnonzero(some))).judged()
-        return self.judged()
+        return self._sample().judged() if self.cleaned_to else self.cleaned.character
 
     def judged(self) -> Character:
-        """By every one of its events."""
+        """Works out the character from every event, without sampling."""
         events, choices, sequential = self.histories, self.choices, self.ordered
         if events.times is None:
             return Character(sequential)
         if not (choices.position or choices.ordered):
             sequential = self.tied_share < TIES_OF_BASKETS and not order.is_arbitrary(events)
         half_life = recency.best_half_life(events, len(self.items))
-        return Character(
-            sequential, recency.present(events.times), recency.span(events.times), half_life
-        )
+        start, now = map(float, ends(events.times))
+        return Character(sequential, now, (now - start) / DAY, half_life)
 
     @property
     def sequential(self) -> bool:
@@ -130,16 +166,16 @@ class Interactions:
         return recency.popularity(self.touches(self.character.half_life), len(self.users))
 
     def popularity(self) -> Ints:
-        """How many users touched each item."""
+        """Returns how many users touched each item."""
         return np.bincount(self.sets.items, minlength=len(self.items))
 
     def digest(self) -> str:
-        """The same for the same ids and events, whatever file they came from."""
+        """Returns a hash that is the same for the same events, whatever file they came from."""
         ids = [array for texts in (self.users, self.items) for array in (texts.utf8, texts.offsets)]
         return digest(*ids, *vars(self.histories).values())
 
     def note_order(self) -> None:
-        """For whoever takes histories as sequences: say where the log does not give the order."""
+        """Tells a caller who takes histories as sequences where the log does not give the order."""
         if not self.ordered:
             notes.info(f"{self.source} has no times or positions, so its rows give the order.")
         elif (tied := self.tied_share) > TIES_THAT_MATTER:
@@ -149,7 +185,7 @@ class Interactions:
             )
 
     def table(self) -> pl.DataFrame:
-        """The events as user, item, and whichever of time and position the log has."""
+        """Returns the events as user, item, and whichever of time and position the log has."""
         import polars as pl
 
         events = self.histories
@@ -164,7 +200,7 @@ class Interactions:
         return pl.DataFrame(columns)
 
     def where(self, keep: Mask) -> Interactions:
-        """Only the events marked, and only the users and items that they name."""
+        """Returns only the marked events, with only the users and items that they name."""
         kept = self.histories.where(keep)
         users = np.flatnonzero(kept.lengths)
         used = np.bincount(kept.items, minlength=len(self.items)) > 0

@@ -7,8 +7,8 @@ import polars as pl
 
 from matchstage.arrays import Ints, digest
 from matchstage.data.grouping import grouped
+from matchstage.data.histories import DAY
 from matchstage.data.interactions import Interactions
-from matchstage.data.recency import DAY
 from matchstage.data.vocabulary import Vocabulary
 from matchstage.errors import InputError
 

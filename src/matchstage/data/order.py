@@ -1,4 +1,4 @@
-"""Whether the order of a log's events says anything."""
+"""Tests whether the order of a log's events predicts anything."""
 
 import numpy as np
 
@@ -9,11 +9,11 @@ SAMPLED_EVENTS = 1_000_000
 SHORT = 5
 """In histories this long, nearly every pair is adjacent in some shuffle."""
 LEAST_COINCIDENCES = 100
-REAL_GAIN = 1.1
+LEAST_RATIO = 1.1
 
 
 def is_arbitrary(events: Histories) -> bool:
-    """Whether the same item follows the same item no more often than in shuffled histories."""
+    """Returns whether pairs of consecutive items recur no more often than after a shuffle."""
     if np.median(events.lengths) <= SHORT:
         return False
     some = events.untimed().take(np.flatnonzero(events.offsets[:-1] < SAMPLED_EVENTS))
@@ -27,5 +27,5 @@ def is_arbitrary(events: Histories) -> bool:
     chance = np.random.default_rng(0).random(len(some.items))
     shuffled = coincidences(some.items[np.argsort(some.owners + chance)])
     # Two standard errors of the difference, where each coincidence counts twice.
-    bar = REAL_GAIN * shuffled + 4 * shuffled**0.5
-    return bool(shuffled >= LEAST_COINCIDENCES and coincidences(some.items) < bar)
+    threshold = LEAST_RATIO * shuffled + 4 * shuffled**0.5
+    return bool(shuffled >= LEAST_COINCIDENCES and coincidences(some.items) < threshold)

@@ -21,7 +21,7 @@ TARGET_SHARE = 5
 
 @dataclass(frozen=True)
 class Split:
-    """Fit on `train`, recommend from `histories`, and score against `targets`."""
+    """Three logs: fit on `train`, recommend from `histories`, and score against `targets`."""
 
     train: Interactions
     histories: Interactions
@@ -30,21 +30,28 @@ class Split:
 
 @dataclass(frozen=True)
 class SessionSplit:
-    """Fit on `train`, and predict every next event of `sessions`."""
+    """Two logs: fit on `train`, and predict every next event of `sessions`."""
 
     train: Interactions
     sessions: Interactions
 
 
 def by_users(log: Any, share: float = 0.1, seed: int = 0, hide: Hide = "items") -> Split:
-    """Hold out a share of the users whole. A fifth of each one's history is the targets.
+    """Holds out a share of the users whole. A fifth of each one's history is the targets.
 
-    That is a random fifth of the items, with all their repeats, or a random fifth of the events,
-    or the latest fifth of them. With the last two, a target may be a repeat.
+    Args:
+        log: Anything that `read` takes or returns.
+        share: The share to hold out, of the users who have two items or more.
+        seed: Chooses the users and their targets.
+        hide: "items" hides a random fifth of the items, with all their repeats. "events" hides a
+            random fifth of the events and "latest" the latest fifth, so a target may be a repeat.
+
+    Raises:
+        InputError: Nobody would be left to test on, or to train on.
     """
     if hide not in ("items", "events", "latest"):
         raise InputError(f"hide is items, events or latest, not {hide!r}.")
-    log = read(log)
+    log = read(log).sorted() if hide == "events" else read(log)
     eligible = int((log.sets.lengths > 1).sum())
     count = round(share * eligible)
     if not 0 < count < len(log.users):
@@ -60,7 +67,7 @@ def by_users(log: Any, share: float = 0.1, seed: int = 0, hide: Hide = "items") 
 def hold_out_users(
     histories: Histories, count: int, rng: np.random.Generator, hide: Hide = "items"
 ) -> tuple[Mask, Mask]:
-    """Which rows are held out, and which events are their targets."""
+    """Returns which rows are held out, and which events are their targets."""
     sets = histories.untimed().sets()
     held = choose_rows(sets, count, rng)
     pool = sets if hide == "items" else histories
@@ -74,14 +81,17 @@ def hold_out_users(
 
 
 def choose_rows(histories: Histories, count: int, rng: np.random.Generator) -> Mask:
-    """A random `count` of the rows that have two events or more."""
+    """Marks a random `count` of the rows that have two events or more."""
     chosen = np.zeros(len(histories), bool)
     chosen[rng.choice(np.flatnonzero(histories.lengths > 1), count, replace=False)] = True
     return chosen
 
 
 def by_time(log: Any, period: timedelta) -> Split:
-    """Hold out the last `period`. The targets are what users who were already known did in it."""
+    """Holds out the last `period` of `log`. The targets are what earlier users did in it.
+
+    Raises InputError if the log has no times, or no user has events both before and in the period.
+    """
     log = read(log)
     events, late = log.histories, _in_last(log, period)
     targets = late & (events.where(~late).lengths > 0)[events.owners]
@@ -95,7 +105,10 @@ def by_time(log: Any, period: timedelta) -> Split:
 
 
 def by_last_item(log: Any) -> Split:
-    """Hold out the last event of each user who has an earlier one."""
+    """Holds out the last event of each user of `log` who has an earlier one.
+
+    Raises InputError if the log has no order, or no user has two events.
+    """
     log = read(log)
     if not log.ordered:
         raise InputError(
@@ -112,14 +125,21 @@ def by_last_item(log: Any) -> Split:
 
 
 def by_last_day(log: Any, period: timedelta = DAY) -> SessionSplit:
-    """Hold out, whole, each session that reaches into the log's last 24 hours, or `period`."""
+    """Holds out each whole session of `log` that reaches into its last `period`.
+
+    Raises InputError if the log has no times, or no session is left to test on or to train on.
+    """
     log = read(log)
     held = log.histories.where(_in_last(log, period)).lengths > 0
     return _whole_sessions(log, held, f"the last {in_words(period)}")
 
 
 def by_bucket(log: Any, buckets: int = 31, seed: int = 0) -> SessionSplit:
-    """Put each session in a random bucket and hold one out, as a day of a log that has no times."""
+    """Puts each session of `log` in one of `buckets` at random, and holds one bucket out.
+
+    It stands in for `by_last_day` on a log with no times. Raises InputError if no session is left
+    to test on or to train on.
+    """
     log = read(log)
     held = _generator(seed).integers(whole_number(buckets, "buckets"), size=len(log.users)) == 0
     return _whole_sessions(log, held, f"one bucket of {buckets}")

@@ -1,13 +1,15 @@
-"""What was read, merged and dropped, in words."""
+"""Describes in words what was read from a log, merged and dropped."""
 
 import numpy as np
 
 from matchstage.data.choices import ROLES, Choices
 from matchstage.data.interactions import Interactions
+from matchstage.data.outliers import strays
+from matchstage.errors import some_of
 
 
 def describe_reading(log: Interactions) -> list[str]:
-    """The lines that every command prints about a log."""
+    """Returns the lines that every command prints about a log."""
     return [f"Read {log.source}: {log!r}.", *describe_choices(log.choices, len(log), log.left_out)]
 
 
@@ -28,15 +30,16 @@ def describe_choices(choices: Choices, events: int, left_out: dict[str, int]) ->
 
 
 def describe_contents(log: Interactions) -> list[str]:
-    """The further lines that `inspect` prints."""
+    """Returns the further lines that `inspect` prints."""
     lines = [
         f"Histories are {_form(log)}.",
         f"Events a user: {_spread(log.histories.lengths)}.",
         f"Users an item: {_spread(log.popularity())}.",
         f"Repeats: {log.repeat_share:.1%} of events.",
     ]
-    if (times := log.histories.times) is not None:
+    if (times := log.cleaned.histories.times) is not None:
         lines.append(f"Time span: {_moment(times.min())} to {_moment(times.max())} UTC.")
+    lines += describe_outliers(log)
     for role, vocabulary in (("user", log.users), ("item", log.items)):
         spellings: dict[str, list[str]] = {}
         for id_ in sorted(vocabulary.tolist()):
@@ -46,6 +49,22 @@ def describe_contents(log: Interactions) -> list[str]:
                 f"Worth a look: {len(twins):,} {role} ids also occur in another letter case, "
                 f"such as {' and '.join(twins[0])}. They are kept apart."
             )
+    return lines
+
+
+def describe_outliers(log: Interactions) -> list[str]:
+    """Returns a line on stray times and one on outsized users, if the log has any."""
+    events, limits, lines = log.histories, log.limits, []
+    if events.times is not None and len(stray := events.times[strays(events, limits.times)]):
+        lines.append(
+            f"Stray times: {len(stray):,} events are dated far from the rest, such as "
+            f"{_moment(stray.max())}. They count at their user's nearest other time."
+        )
+    if len(rows := np.flatnonzero(limits.outsized(events, log.sets.lengths))):
+        lines.append(
+            f"Outsized users: {len(rows):,}, with {events.lengths[rows].sum():,} events "
+            f"({some_of(log.users.take(rows))}). They get lists, but models do not learn from them."
+        )
     return lines
 
 

@@ -1,1 +1,1 @@
-"""From histories to queries, with no torch."""
+"""Encoders turn histories into queries. They need no torch."""

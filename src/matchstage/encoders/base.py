@@ -10,18 +10,19 @@ from matchstage.index.base import Queries
 
 
 class Encoder[Q](Protocol):
-    """A dataclass whose fields are all that the model file keeps of it."""
+    """Turns histories into queries. It is a dataclass whose fields are declared by `saved`."""
 
     kind: ClassVar[str]
+    """Its name in a model file."""
 
     def encode(self, histories: Histories) -> Q:
-        """A query for each history. None of them is empty, and all their items are known."""
+        """Returns a query for each history. None of them is empty, and all items are known."""
         ...
 
 
 @dataclass(frozen=True)
 class BlankEncoder:
-    """The same empty query for everyone, which leaves an index its bias alone."""
+    """Gives everyone the same empty query, so that an index ranks by its bias alone."""
 
     kind: ClassVar[str] = "blank"
 

@@ -1,4 +1,4 @@
-"""The tables' encoder: a history's own items, the older ones weighing less."""
+"""The encoder of the table models."""
 
 from dataclasses import dataclass
 from typing import ClassVar
@@ -6,9 +6,9 @@ from typing import ClassVar
 import numpy as np
 
 from matchstage.arrays import INT32, INT64, Floats, Ints, plain
-from matchstage.data.histories import Histories
-from matchstage.data.recency import DAY, LEAST_WEIGHT
-from matchstage.index.kernels.hashing import VACANT, new_slots, slot
+from matchstage.data.histories import DAY, Histories
+from matchstage.data.recency import LEAST_WEIGHT
+from matchstage.hashing import VACANT, new_hash_set, slot
 from matchstage.index.table import Triggers
 from matchstage.kernels import inlined, kernel
 from matchstage.storage.parts import saved
@@ -19,6 +19,8 @@ NEGLIGIBLE = 1e-4
 
 @dataclass(frozen=True)
 class TriggerEncoder:
+    """Uses a history's own items as the query, with less weight on the older ones."""
+
     kind: ClassVar[str] = "trigger"
 
     step: float = saved("step", default=1.0)
@@ -38,7 +40,7 @@ class TriggerEncoder:
 
 @inlined
 def span_of(times: Ints) -> tuple[int, int]:
-    """The oldest and the newest, or zeros. NumPy's own take Numba most of a second to compile."""
+    """Returns the oldest and the newest time, or zeros. NumPy's min and max compile slowly."""
     oldest = newest = times[0] if len(times) else 0
     for time in times:
         oldest, newest = min(oldest, time), max(newest, time)
@@ -53,7 +55,7 @@ def _weigh(
     triggers, weights = np.empty(len(items), np.int32), np.empty(len(items), np.float32)
     for row in range(len(offsets) - 1):
         first, last = offsets[row], offsets[row + 1]
-        slots, by_order = new_slots(last - first), 1.0
+        slots, by_order = new_hash_set(last - first), 1.0
         places = np.empty(len(slots), np.int64)
         newest = span_of(times[first:last])[1]
         for event in range(last - 1, first - 1, -1):

@@ -1,1 +1,1 @@
-"""Honest figures: cases, metrics and their intervals."""
+"""Test cases, metrics and their intervals."""

@@ -1,4 +1,4 @@
-"""Test cases: a history, and the items that should follow it."""
+"""Test cases, each a history and the items that should follow it."""
 
 import logging
 from dataclasses import dataclass, replace
@@ -10,7 +10,7 @@ from matchstage.data.histories import Histories
 from matchstage.data.interactions import Interactions
 from matchstage.data.vocabulary import Vocabulary
 from matchstage.errors import InputError
-from matchstage.ragged import offsets_of
+from matchstage.ragged import Ragged, offsets_of
 
 LEAK_SHARE = 0.9
 LONGEST_SESSION = 10_000
@@ -21,13 +21,13 @@ notes = logging.getLogger(__name__)
 
 @dataclass(frozen=True, eq=False)
 class Cases:
-    """Item numbers past the model's catalogue are items that it does not know."""
+    """Histories with their targets. Item numbers past the model's last are items that it lacks."""
 
     events: Histories
     starts: Ints
     lengths: Ints
     """Case c's history is `lengths[c]` events from `starts[c]`, so prefixes share their events."""
-    targets: Histories
+    targets: Ragged
     """A non-empty set for each case."""
     users: Ints
     """Ascending. Cases of one user are not independent, and are resampled together."""
@@ -40,9 +40,9 @@ class Cases:
         return len(np.unique(self.users))
 
     @classmethod
-    def of_sets(cls, histories: Histories, targets: Histories) -> Cases:
-        """A case for each row that has targets."""
-        targets = targets.untimed().sets()
+    def of_sets(cls, histories: Histories, targets: Ragged) -> Cases:
+        """Makes a case for each row that has targets."""
+        targets = targets.bare.sets()
         rows = np.flatnonzero(targets.lengths)
         return cls(
             histories, histories.offsets[rows], histories.lengths[rows], targets.take(rows), rows
@@ -50,15 +50,15 @@ class Cases:
 
     @classmethod
     def of_sessions(cls, sessions: Histories) -> Cases:
-        """A case for each event after a session's first, as far as LONGEST_SESSION."""
+        """Makes a case for each event after a session's first, as far as LONGEST_SESSION."""
         positions = sessions.positions
         events = np.flatnonzero((positions > 0) & (positions < LONGEST_SESSION))
-        targets = Histories.of_table(sessions.items[events, None])
+        targets = Ragged.of_table(sessions.items[events, None])
         lengths = positions[events]
         return cls(sessions, events - lengths, lengths, targets, sessions.owners[events])
 
     def take(self, cases: Ints) -> Cases:
-        """These cases, which are ascending."""
+        """Returns these cases, whose numbers must be ascending."""
         return Cases(
             self.events,
             self.starts[cases],
@@ -72,11 +72,11 @@ class Cases:
         return digest(*events, self.starts, self.lengths)
 
     def spread(self, most: int) -> Cases:
-        """No more cases than that, evenly spaced."""
+        """Returns at most that many cases, evenly spaced."""
         return self.take(evenly(len(self), most))
 
     def capped(self, most: int, rng: np.random.Generator) -> Cases:
-        """About that many of each user's cases at most, so that no crawler speaks for everyone."""
+        """Keeps about that many of each user's cases at most, so that no crawler dominates."""
         chances = most / np.bincount(self.users)[self.users]
         return self.take(np.flatnonzero(rng.random(len(self)) < chances))
 
@@ -84,20 +84,20 @@ class Cases:
         return self.take(np.sort(rng.permutation(len(self))[:most]))
 
     def repeats(self) -> Mask:
-        """Which targets are in their case's history."""
-        return self.events.untimed().spans(self.starts, self.lengths).holds(self.targets)
+        """Marks the targets that are in their case's history."""
+        return self.events.bare.spans(self.starts, self.lengths).holds(self.targets)
 
     def only(self, targets: Mask) -> Cases:
-        """With the targets marked, and the cases that have any."""
+        """Keeps only the marked targets, and the cases that have any."""
         kept = replace(self, targets=self.targets.where(targets))
         return kept.take(np.flatnonzero(kept.targets.lengths))
 
     def unseen(self) -> Cases:
-        """Where seen items cannot be listed, they are not targets either."""
+        """Leaves out the targets that are repeats, for lists that drop seen items."""
         return self.only(~self.repeats())
 
     def histories(self, cases: Ints, items: int) -> Histories:
-        """What a model of `items` items is shown."""
+        """Returns these cases' histories, without the items that a model of `items` items lacks."""
         histories = self.events.spans(self.starts[cases], self.lengths[cases])
         return histories.where(histories.items < items)
 
@@ -109,7 +109,7 @@ def evenly(count: int, most: int) -> Ints:
 def held_out_cases(
     items: Vocabulary, histories: Interactions, targets: Interactions, drop_seen: bool
 ) -> Cases:
-    """A case for each user of `targets`, who may have no history."""
+    """Makes a case for each user of `targets`, who may have no history."""
     rows = histories.users.rows(targets.users.tolist())
     if (rows < 0).all():
         raise InputError(
@@ -144,22 +144,22 @@ def session_cases(items: Vocabulary, sessions: Interactions) -> Cases:
 
 
 def note_leak(users: Vocabulary, fitted: Histories, tested: Vocabulary, cases: Cases) -> None:
-    """Say so when the answers are in the training log, the commonest way to fool oneself."""
+    """Warns if the targets are in the training log, which makes any model look too good."""
     rows = users.rows(tested.tolist())
-    pairs = Histories(
+    pairs = Ragged(
         offsets_of(np.bincount(cases.users, cases.targets.lengths, len(tested)).astype(int)),
-        cases.targets.items,
+        cases.targets.values,
     )
     share = fitted.take(rows).holds(pairs).mean()
     if share > LEAK_SHARE:
         notes.warning(
             f"{share:.0%} of the targets are in the log that the model is fitted on. Unless they "
-            "are true repeats, the figures are too good: fit without them."
+            "are true repeats, the metrics are too good: fit without them."
         )
 
 
 def renumbered(items: Vocabulary, *logs: Interactions) -> list[Histories]:
-    """The logs in the model's item numbers, with new numbers for the items that it lacks."""
+    """Returns the logs in the model's item numbers, with new numbers for items that it lacks."""
     new: dict[str, int] = {}
     parts = []
     for log in logs:

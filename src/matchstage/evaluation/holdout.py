@@ -1,4 +1,4 @@
-"""The part of a log to choose on, hidden in the way that the model will be used."""
+"""Holds out a validation part of a log, in the way that the model is likely to be used."""
 
 from dataclasses import dataclass
 from datetime import timedelta
@@ -19,7 +19,7 @@ type Kind = Literal["users", "time", "sessions", "last"]
 LATE_SHARE = 0.1
 RETURNING_SHARE = 0.5
 LONGEST_SESSIONS = 20
-"""Timed histories with a longer median are users' lives, not visits."""
+"""Timed histories with a longer median are users' whole histories, not visits."""
 USER_SHARE, SESSION_SHARE = 0.2, 0.1
 ENOUGH_USERS = 30
 MOST_USERS, MOST_CASES, MOST_CASES_A_USER = 5_000, 30_000, 100
@@ -27,14 +27,21 @@ MOST_USERS, MOST_CASES, MOST_CASES_A_USER = 5_000, 30_000, 100
 
 @dataclass(frozen=True, eq=False)
 class Holdout:
+    """A training part, and validation cases that it does not contain."""
+
     kind: Kind
     description: str
     train: Interactions
     kept: Cases
-    """In the item numbers of `train`, with seen items among the targets."""
+    """The cases with seen items kept among the targets, in the item numbers of `train`."""
 
     def cases(self, drop_seen: bool) -> Cases:
         return self._unseen if drop_seen else self.kept
+
+    def testable_users(self, drop_seen: bool) -> int:
+        """Counts the users with a target that a model could list. The rest tell no models apart."""
+        cases = self.cases(drop_seen)
+        return cases.only(cases.targets.values < len(self.train.items)).user_count
 
     @cached_property
     def _unseen(self) -> Cases:
@@ -42,32 +49,32 @@ class Holdout:
 
 
 def suited_kinds(log: Interactions) -> list[Kind]:
-    """The best first. The others are for when it leaves too few users."""
+    """Returns the splits that suit a log, best first. The rest are for when that leaves too few."""
     events, rest = log.histories, list[Kind](["users", "last"] if log.ordered else ["users"])
     if events.times is None:
         return ["sessions", *rest] if log.ordered else rest
     if log.sequential and np.median(events.lengths) <= LONGEST_SESSIONS:
         rest.insert(0, "sessions")
     late = events.where(events.times >= np.quantile(events.times, 1 - LATE_SHARE)).lengths
-    # One crawler must not speak for everyone.
+    # One crawler must not decide for everyone.
     weights = np.minimum(late, MOST_CASES_A_USER)
     returning = weights[late < events.lengths].sum() >= RETURNING_SHARE * weights.sum()
     return ["time", *rest] if returning else rest
 
 
 def suited_holdout(log: Interactions, seed: int) -> Holdout:
-    """Of the first kind that has enough users, or else of the one that has most."""
+    """Uses the first suited split that has enough testable users, or else the one that has most."""
     found, refusals = [], []
     for kind in suited_kinds(log):
         try:
             found.append(hold_out(log, kind, seed))
         except InputError as error:
             refusals.append(error)
-        if found and found[-1].cases(not log.repeats).user_count >= ENOUGH_USERS:
+        if found and found[-1].testable_users(not log.repeats) >= ENOUGH_USERS:
             return found[-1]
     if not found:
         raise refusals[0]
-    return max(found, key=lambda holdout: holdout.cases(not log.repeats).user_count)
+    return max(found, key=lambda holdout: holdout.testable_users(not log.repeats))
 
 
 def hold_out(log: Interactions, kind: Kind, seed: int, period: timedelta | None = None) -> Holdout:
@@ -108,7 +115,7 @@ def _split(
 
 
 def _last(events: Histories, share: float) -> timedelta:
-    """The period that holds at least this share of the events. Without times, a split refuses."""
+    """Returns the last period that holds at least this share of the events, or 0 without times."""
     if events.times is None:
         return timedelta(0)
     start = int(np.quantile(events.times, 1 - share, method="higher"))

@@ -14,13 +14,15 @@ TAILS = (0.025, 0.975)
 
 
 class Estimate(NamedTuple):
+    """A mean with its 95% interval."""
+
     mean: float
     low: float
     high: float
 
 
 def means(values: Floats, users: Ints) -> list[Estimate]:
-    """The mean of each column of (cases, figures). `users` is each case's user, ascending."""
+    """Estimates each column's mean in (cases, metrics). `users` has each case's, ascending."""
     firsts = np.flatnonzero(np.diff(users, prepend=-1))
     totals = np.add.reduceat(np.column_stack([values, np.ones(len(values))]), firsts)
     sums = np.array([counts @ totals for counts in _resamples(len(totals), RESAMPLES)])
@@ -35,7 +37,7 @@ def named_means(values: dict[str, Floats], users: Ints) -> dict[str, Estimate]:
 
 
 def coverage(lists: Ints, users: Ints, items: int) -> Estimate:
-    """The share of the catalogue that is in any list of (cases, k).
+    """Estimates the share of the catalogue that is in any list of (cases, k).
 
     A resample repeats some users and so always covers less. Its spread is kept, and centred on
     the coverage that was seen.
@@ -58,7 +60,7 @@ def coverage(lists: Ints, users: Ints, items: int) -> Estimate:
 
 
 def _resamples(users: int, count: int) -> Iterator[Floats]:
-    """How often each user is drawn. The seed is fixed, so the same lists get the same interval."""
+    """Yields how often each user is drawn. The same lists always get the same interval."""
     rng = np.random.default_rng(0)
     for _ in range(count):
         yield np.bincount(rng.integers(users, size=users), minlength=users).astype(np.float64)

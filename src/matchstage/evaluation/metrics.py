@@ -1,11 +1,11 @@
-"""Each case's figures, from the list that a user would be served."""
+"""Computes each case's metrics from the list that a user would be served."""
 
 import numpy as np
 
 from matchstage.arrays import Floats, Ints, Mask
-from matchstage.data.histories import Histories
 from matchstage.evaluation.cases import Cases
 from matchstage.index.base import NO_ITEM
+from matchstage.ragged import Ragged
 from matchstage.recommender.retriever import Retriever, batches
 
 CUTOFF = 100
@@ -13,7 +13,7 @@ METRIC = f"ndcg@{CUTOFF}"
 
 
 def listed(retriever: Retriever, cases: Cases, k: int, drop_seen: bool) -> tuple[Ints, Mask]:
-    """Each case's list, and which places hold a target: both (cases, k)."""
+    """Returns each case's list, and which of its positions hold a target: both (cases, k)."""
     k = min(k, len(retriever))
     rows, hits = np.empty((len(cases), k), np.int32), np.zeros((len(cases), k), bool)
     for part in batches(cases.lengths, k):
@@ -22,32 +22,32 @@ def listed(retriever: Retriever, cases: Cases, k: int, drop_seen: bool) -> tuple
     return rows, hits
 
 
-def hits_of(rows: Ints, targets: Histories) -> Mask:
+def hits_of(rows: Ints, targets: Ragged) -> Mask:
     hits = np.zeros(rows.shape, bool)
-    hits[rows != NO_ITEM] = targets.holds(Histories.of_table(rows))
+    hits[rows != NO_ITEM] = targets.holds(Ragged.of_table(rows))
     return hits
 
 
 def ndcg(retriever: Retriever, cases: Cases, drop_seen: bool) -> Floats:
-    """Each case's figure for choosing between models, cycles and settings."""
+    """Returns each case's NDCG@100, by which models, cycles and settings are chosen."""
     _, hits = listed(retriever, cases, CUTOFF, drop_seen)
     return per_case(hits, cases.targets.lengths, CUTOFF)["ndcg"]
 
 
 def at_cutoffs(hits: Mask, targets: Ints, cutoffs: list[int]) -> dict[str, Floats]:
-    """By name and cut-off, such as "ndcg@100"."""
-    figures = {k: per_case(hits, targets, k) for k in cutoffs}
-    return {f"{name}@{k}": column for k in cutoffs for name, column in figures[k].items()}
+    """Returns each case's metrics by name and cut-off, such as "ndcg@100"."""
+    found = {k: per_case(hits, targets, k) for k in cutoffs}
+    return {f"{name}@{k}": column for k in cutoffs for name, column in found[k].items()}
 
 
 def discounts(places: int, reachable: Ints) -> tuple[Floats, Floats]:
-    """A hit's gain at each place, and each case's total if it hit all the targets that it can."""
+    """Returns the gain of a hit at each position, and each case's ideal DCG."""
     gains = 1 / np.log2(np.arange(max(places, int(reachable.max()))) + 2)
     return gains[:places], np.cumsum(gains)[reachable - 1]
 
 
 def per_case(hits: Mask, targets: Ints, k: int) -> dict[str, Floats]:
-    """The figures at k, from the hits and each case's number of targets, known or not."""
+    """Returns the metrics at k. `targets` counts each case's targets, known or not."""
     hits = hits[:, :k]
     reachable = np.minimum(targets, min(k, int(targets.max())))
     gains, ideal = discounts(hits.shape[1], reachable)

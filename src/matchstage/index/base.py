@@ -1,7 +1,8 @@
-"""What goes into every index, and what comes out."""
+"""The queries that go into an index, the results that come out, and what every index does."""
 
+from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import ClassVar, NamedTuple, Protocol
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
@@ -13,7 +14,7 @@ NO_ITEM = -1
 
 @dataclass(eq=False, slots=True)
 class Queries:
-    """Item y with bias b scores yᵀAy + q·y + b."""
+    """A batch of vector or matrix queries. Item y with bias b scores yᵀAy + q·y + b."""
 
     linear: Floats
     """q: (batch, n)."""
@@ -29,7 +30,7 @@ class Queries:
 
     @property
     def symmetric(self) -> Floats:
-        """The matrices that score as these do, and equal their transposes."""
+        """The symmetric matrices that give the same scores."""
         assert self.matrices is not None
         return (self.matrices + self.matrices.swapaxes(1, 2)) / 2
 
@@ -38,7 +39,7 @@ class Queries:
 
 
 class Top(NamedTuple):
-    """(batch, k), best first, ties by the lower row among those found.
+    """Each query's top k as (batch, k), best first. Of equal scores, the lower row comes first.
 
     A query with fewer than k eligible items ends in NO_ITEM at -inf. No such entry reaches a user.
     """
@@ -55,17 +56,36 @@ class Top(NamedTuple):
         return cls(np.full((batch, k), NO_ITEM, np.int32), np.full((batch, k), -np.inf, np.float32))
 
 
-class Index[Q](Protocol):
-    """A dataclass whose fields are all that the model file keeps of it."""
+class Index[Q](ABC):
+    """Turns queries into items. A subclass is a dataclass whose fields are declared by `saved`."""
 
     kind: ClassVar[str]
+    """Its name in a model file."""
 
+    bias: Floats
+    """Each item's score when the history is empty."""
+
+    @abstractmethod
     def __len__(self) -> int: ...
 
+    @abstractmethod
     def search(self, queries: Q, k: int, where: Filter) -> Top:
-        """The best k items that pass the filter."""
-        ...
+        """Returns the best k items that pass the filter."""
 
+    @abstractmethod
     def score(self, queries: Q, rows: Ints) -> Floats:
-        """The exact scores of named items: (batch, count) -> (batch, count)."""
-        ...
+        """Returns the exact scores of the given items: (batch, count) -> (batch, count)."""
+
+    @abstractmethod
+    def export(self, ids: list[str]) -> dict[str, Any]:
+        """Returns its plain files by name, each an array or an iterator of bytes."""
+
+    @property
+    def has_vectors(self) -> bool:
+        """Whether it searches a network's item vectors, whose scores are logits."""
+        return False
+
+    @property
+    def exact(self) -> Any:
+        """The same items under exact search."""
+        return self

@@ -13,7 +13,7 @@ QUERIES_A_THREAD = 512
 LEAST_QUERIES_A_THREAD = 16
 
 
-def thread_runs(count: int) -> list[Ints]:
+def split_for_threads(count: int) -> list[Ints]:
     """Splits the query numbers into consecutive runs that keep every thread equally busy."""
     if count < 2 * LEAST_QUERIES_A_THREAD:
         return [np.arange(count)]
@@ -35,5 +35,5 @@ def in_batches(
         run = slice(part[0], part[-1] + 1)
         top.rows[run], top.scores[run] = search(queries.take(run), k, where.take(part))
 
-    in_parallel(search_part, thread_runs(len(queries)))
+    in_parallel(search_part, split_for_threads(len(queries)))
     return top

@@ -1,4 +1,4 @@
-"""Score every item: always right, and the yardstick for every other index."""
+"""Exact search: scores every item. Every other index is measured against it."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -7,8 +7,8 @@ from typing import Any, ClassVar
 import numpy as np
 
 from matchstage.arrays import FLOAT32, Floats, Ints, plain, read_only
-from matchstage.index.base import NO_ITEM, Queries, Top
-from matchstage.index.filters import EVERYTHING, Filter, Sieve, barred_slots, passes
+from matchstage.index.base import NO_ITEM, Index, Queries, Top
+from matchstage.index.filters import EVERYTHING, Filter, FilterArrays, barred_set, passes
 from matchstage.index.kernels.quadratic import flat_items, flat_queries, quadratic_scores
 from matchstage.index.kernels.simd import WIDTH, fma, load, load_first, prefetch, splat, total
 from matchstage.index.kernels.topk import TopK
@@ -24,14 +24,17 @@ QUERIES_WORTH_FLATTENING = 4
 FLATTENED_AT_ONCE = 1_024
 MOST_GATHERED = 2**19
 """Allowed items up to this many are copied out, and scored alone."""
-LEADERS = 8_192
+MOST_POPULAR = 8_192
+"""Without vectors, this many of the highest biases are kept sorted."""
 FEW_QUERIES = 12
 
 
 @dataclass(frozen=True, eq=False)
-class ExactIndex:
+class ExactIndex(Index[Queries]):
+    """Item vectors and biases, searched by brute force."""
+
     kind: ClassVar[str] = "exact"
-    serves: ClassVar[tuple[str, ...]] = ("vector", "matrix")
+    query_forms: ClassVar[tuple[str, ...]] = ("vector", "matrix")
     """The forms of query that it takes."""
 
     vectors: Floats = saved("vectors")
@@ -41,7 +44,7 @@ class ExactIndex:
 
     @classmethod
     def build(cls, vectors: Floats, bias: Floats) -> ExactIndex:
-        """From (items, n) and (items,)."""
+        """Makes one from vectors of (items, n) and biases of (items,)."""
         return cls(
             np.asarray(vectors, np.float32, order="C"), np.asarray(bias, np.float32, order="C")
         )
@@ -50,22 +53,29 @@ class ExactIndex:
         return len(self.vectors)
 
     @property
+    def has_vectors(self) -> bool:
+        return self.vectors.size > 0
+
+    def export(self, ids: list[str]) -> dict[str, Any]:
+        return {"item_vectors.npy": self.vectors, "item_bias.npy": self.bias}
+
+    @property
     def exact(self) -> ExactIndex:
         """The same items under plain exact search, whatever kind of index this is."""
         return ExactIndex(self.vectors, self.bias)
 
     def search(self, queries: Queries, k: int, where: Filter) -> Top:
-        if not self.vectors.size and k <= LEADERS:
+        if not self.vectors.size and k <= MOST_POPULAR:
             # The bias alone orders the items, so most lists come from the same few.
             top = Top.empty(len(queries), k)
-            if _first_passing(*self._leaders, where.sieve, *top):
+            if _first_passing(*self._by_bias, where.arrays, *top):
                 return top
         return self._search_all(queries, k, where)
 
     @cached_property
-    def _leaders(self) -> tuple[Ints, Floats]:
+    def _by_bias(self) -> tuple[Ints, Floats]:
         blank = Queries(np.empty((1, 0), np.float32))
-        rows, scores = self._search_all(blank, min(LEADERS, len(self)), EVERYTHING)
+        rows, scores = self._search_all(blank, min(MOST_POPULAR, len(self)), EVERYTHING)
         return rows[rows != NO_ITEM], scores[rows != NO_ITEM]
 
     def _search_all(self, queries: Queries, k: int, where: Filter) -> Top:
@@ -107,12 +117,14 @@ class ExactIndex:
 
 
 @kernel
-def _first_passing(leaders: Ints, bias: Floats, sieve: Sieve, rows: Ints, scores: Floats) -> bool:
-    """Returns whether every list is full."""
+def _first_passing(
+    popular: Ints, bias: Floats, filters: FilterArrays, rows: Ints, scores: Floats
+) -> bool:
+    """Fills each list with the first items that pass the filter. Returns whether all are full."""
     for query in range(len(rows)):
-        slots, count = barred_slots(sieve, query), 0
-        for at, row in enumerate(leaders):
-            if passes(sieve, slots, row):
+        slots, count = barred_set(filters, query), 0
+        for at, row in enumerate(popular):
+            if passes(filters, slots, row):
                 rows[query, count], scores[query, count] = row, bias[at]
                 count += 1
                 if count == rows.shape[1]:
@@ -124,7 +136,7 @@ def _first_passing(leaders: Ints, bias: Floats, sieve: Sieve, rows: Ints, scores
 
 @kernel
 def _few_products(queries: Floats, items: Floats, out: Floats) -> None:
-    """BLAS would first copy the items into its own layout, which takes longer than the products."""
+    """Multiplies a few queries by the items. BLAS would spend longer on repacking the items."""
     count, n = items.shape
     for first in range(0, count, 4):
         last = min(first + 3, count - 1)
@@ -150,18 +162,18 @@ def _few_products(queries: Floats, items: Floats, out: Floats) -> None:
 
 
 @inlined
-def _add_products(sums: Any, query: Any, items: Floats, rows: Any, j: int, lanes: int) -> Any:
+def _add_products(sums: Any, query: Any, items: Floats, rows: Any, j: int, count: int) -> Any:
     n = items.shape[1]
     return (
-        fma(query, load_first(items, rows[0] * n + j, lanes), sums[0]),
-        fma(query, load_first(items, rows[1] * n + j, lanes), sums[1]),
-        fma(query, load_first(items, rows[2] * n + j, lanes), sums[2]),
-        fma(query, load_first(items, rows[3] * n + j, lanes), sums[3]),
+        fma(query, load_first(items, rows[0] * n + j, count), sums[0]),
+        fma(query, load_first(items, rows[1] * n + j, count), sums[1]),
+        fma(query, load_first(items, rows[2] * n + j, count), sums[2]),
+        fma(query, load_first(items, rows[3] * n + j, count), sums[3]),
     )
 
 
 def _products(queries: Queries, items: Floats, out: Floats) -> None:
-    """yᵀAy + q·y for every pair. Items are flattened a few at a time, and never kept."""
+    """Writes yᵀAy + q·y for every pair. Items are flattened a few at a time, and never kept."""
     if queries.matrices is None and items.size and len(queries) <= FEW_QUERIES:
         rows = read_only(np.ascontiguousarray(items, FLOAT32))
         _few_products(plain(queries.linear, FLOAT32), rows, out)

@@ -9,11 +9,11 @@ from numba.extending import register_jitable
 from numpy.typing import NDArray
 
 from matchstage.arrays import INT32, INT64, Ints, Mask, plain
-from matchstage.index.kernels.hashing import VACANT, new_slots, slot
+from matchstage.hashing import VACANT, new_hash_set, slot
 from matchstage.kernels import inlined, kernel
 from matchstage.ragged import Ragged
 
-type Sieve = tuple[Ints, bool, Ints, Ints]
+type FilterArrays = tuple[Ints, bool, Ints, Ints]
 """A filter for kernels: `bits` and `allowed_bit` of `Allowed`, then `barred`'s two arrays."""
 
 _NO_BITS, _NO_OFFSETS, _NO_ITEMS = (
@@ -79,7 +79,7 @@ class Filter:
         return 1.0 if self.allowed is None else self.allowed.count / self.allowed.items
 
     @cached_property
-    def sieve(self) -> Sieve:
+    def arrays(self) -> FilterArrays:
         """The filter as arrays that a kernel can take."""
         allowed, barred = self.allowed, self.barred
         bits, allowed_bit = (
@@ -105,30 +105,30 @@ def _set_bits(bits: Ints, rows: Ints, value: bool) -> int:
 
 
 @register_jitable
-def barred_items(filters: Sieve, query: int) -> Ints:
+def barred_items(filters: FilterArrays, query: int) -> Ints:
     """Returns the items that this query alone must leave out."""
     _, _, offsets, items = filters
     return items[offsets[query] : offsets[query + 1]] if len(offsets) else items
 
 
 @register_jitable
-def barred_slots(filters: Sieve, query: int) -> Ints:
+def barred_set(filters: FilterArrays, query: int) -> Ints:
     """Returns `barred_items` as a hash set."""
     barred = barred_items(filters, query)
-    slots: Ints = new_slots(len(barred))
+    slots: Ints = new_hash_set(len(barred))
     for row in barred:
         slots[slot(slots, row)] = row
     return slots
 
 
 @inlined
-def allows(filters: Sieve, row: Any) -> Any:
+def allows(filters: FilterArrays, row: Any) -> Any:
     """Returns whether the item is allowed for the batch as a whole."""
     bits, allowed_bit, _, _ = filters
     return not len(bits) or (bits[row >> 3] >> (row & 7) & 1) == allowed_bit
 
 
 @inlined
-def passes(filters: Sieve, slots: Ints, row: Any) -> Any:
-    """Returns whether the item is allowed, and is not in the query's `barred_slots`."""
+def passes(filters: FilterArrays, slots: Ints, row: Any) -> Any:
+    """Returns whether the item is allowed, and is not in the query's `barred_set`."""
     return allows(filters, row) & (slots[slot(slots, row)] == VACANT)

@@ -1,16 +1,23 @@
-"""A table from trigger items to items. An item scores Σ w·table[trigger, item]."""
+"""A table from a history's items (triggers) to items, which score Σ w·table[trigger, item]."""
 
+import io
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from typing import ClassVar, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from matchstage.arrays import FLOAT32, INT32, INT64, Floats, Ints, plain, read_only
-from matchstage.index.base import Top
-from matchstage.index.filters import Filter, Sieve, allows, barred_items
-from matchstage.index.kernels.candidate_buffer import Pool, cut_for, keep_above, new_pool
-from matchstage.index.kernels.ordering import write_best
+from matchstage.arrays import FLOAT32, INT32, INT64, Floats, Ints, plain, read_only, runs
+from matchstage.index.base import Index, Top
+from matchstage.index.filters import Filter, FilterArrays, allows, barred_items
+from matchstage.index.kernels.candidate_buffer import (
+    CandidateBuffer,
+    find_threshold,
+    keep_above,
+    new_buffer,
+)
+from matchstage.index.kernels.ordering import ordered_bits, write_best
 from matchstage.kernels import inlined, kernel
 from matchstage.storage.parts import saved
 
@@ -18,6 +25,7 @@ type Rows = tuple[Ints, Ints, Floats]
 """A sparse matrix for kernels: offsets, columns and values."""
 SCANNING_RATIO = 2
 """A query that reads items / this many entries scans every sum, and tracks none."""
+EXPORTED_AT_ONCE = 2**20
 
 
 @dataclass(eq=False, slots=True)
@@ -42,8 +50,11 @@ class Triggers:
 
 
 @dataclass(frozen=True, eq=False)
-class TableIndex:
-    """Always exact. An item that no trigger reaches scores 0, and is not listed."""
+class TableIndex(Index[Triggers]):
+    """A sparse or dense table with a row for each trigger, in CSR form. Its search is exact.
+
+    An item that no trigger reaches scores 0, and is not listed.
+    """
 
     kind: ClassVar[str] = "table"
 
@@ -74,7 +85,7 @@ class TableIndex:
     def search(self, queries: Triggers, k: int, where: Filter) -> Top:
         top = Top.unfilled(len(queries), k)
         sums = self._zeros()
-        _search(self._rows, queries.rows, where.sieve, sums, *top)
+        _search(self._rows, queries.rows, where.arrays, sums, *top)
         self._spare.append(sums)
         return top
 
@@ -85,11 +96,36 @@ class TableIndex:
         return scores
 
     def add_scores(self, queries: Triggers, sums: Floats) -> None:
-        """Add every item's score to (batch, items)."""
+        """Adds every item's score to (batch, items)."""
         _add_all(self._rows, queries.rows, sums)
 
+    @property
+    def bias(self) -> Floats:  # type: ignore[override]
+        return np.broadcast_to(np.float32(0), self.items)
+
+    def export(self, ids: list[str]) -> dict[str, Any]:
+        return {"triggers.csv": self._csv(ids)}
+
+    def _csv(self, ids: list[str]) -> Iterator[bytes]:
+        """Yields trigger, item, score in pieces, with each trigger's best items first."""
+        import polars as pl
+
+        texts = pl.Series(ids)
+        for at, run in enumerate(runs(np.diff(self.offsets), EXPORTED_AT_ONCE)):
+            ends = self.offsets[run[0] : run[-1] + 2]
+            part = slice(ends[0], ends[-1])
+            targets = np.arange(*ends[[0, -1]]) % len(ids) if self.is_dense else self.targets[part]
+            triggers, scores = run.repeat(np.diff(ends)), np.asarray(self.values[part], np.float32)
+            # One key sorts four times as fast as two.
+            keys = (triggers << 32) - ordered_bits(scores.view(np.int32))
+            order = (order := np.argsort(keys, kind="stable"))[scores[order] != 0]
+            named = {"trigger": texts.gather(triggers[order]), "item": texts.gather(targets[order])}
+            entries = pl.DataFrame(named | {"score": scores[order]})
+            entries.write_csv(piece := io.BytesIO(), include_header=at == 0)
+            yield piece.getvalue()
+
     def _zeros(self) -> Floats:
-        """Kernels leave them zero again, so a query's cost does not grow with the catalogue."""
+        """Returns zeroed sums. Kernels leave them zero, so no query has to clear the catalogue."""
         try:
             return self._spare.pop()
         except IndexError:
@@ -110,22 +146,22 @@ class TableIndex:
 
 @kernel
 def _search(
-    table: Rows, triggers: Rows, sieve: Sieve, sums: Floats, rows: Ints, scores: Floats
+    table: Rows, triggers: Rows, filters: FilterArrays, sums: Floats, rows: Ints, scores: Floats
 ) -> None:
     k, most = rows.shape[1], 0
     for query in range(len(rows)):
         most = max(most, _entries(table, triggers, query))
-    pool = new_pool(min(SCANNING_RATIO * most, len(sums)))
+    buffer = new_buffer(min(SCANNING_RATIO * most, len(sums)))
     for query in range(len(rows)):
-        touched = _add_tracked(table, triggers, query, sums, pool.entries)
-        for item in barred_items(sieve, query):
+        touched = _add_tracked(table, triggers, query, sums, buffer.entries)
+        for item in barred_items(filters, query):
             sums[item] = 0
-        count = _drain(sums, touched, sieve, pool)
+        count = _drain(sums, touched, filters, buffer)
         if count > k:
             # Every tie at the cut stays, so that the lower row wins it.
-            low, _ = cut_for(pool, count, k, k + k // 16)
-            count = keep_above(pool, count, low)
-        write_best(pool.entries[:count], pool.scores[:count], rows[query], scores[query])
+            low, _ = find_threshold(buffer, count, k, k + k // 16)
+            count = keep_above(buffer, count, low)
+        write_best(buffer.entries[:count], buffer.scores[:count], rows[query], scores[query])
 
 
 @kernel
@@ -181,7 +217,7 @@ def _add(table: Rows, triggers: Rows, query: int, sums: Floats) -> None:
 
 @inlined
 def _add_tracked(table: Rows, triggers: Rows, query: int, sums: Floats, touched: Ints) -> int:
-    """How many items were noted in `touched`, some perhaps twice, or -1 for every item."""
+    """Adds a query's scores. Returns how many items it noted in `touched`, or -1 for all."""
     if SCANNING_RATIO * _entries(table, triggers, query) >= len(sums):
         _add(table, triggers, query, sums)
         return -1
@@ -197,12 +233,12 @@ def _add_tracked(table: Rows, triggers: Rows, query: int, sums: Floats, touched:
 
 
 @inlined
-def _drain(sums: Floats, touched: int, sieve: Sieve, pool: Pool) -> int:
-    """Move the allowed items that scored into the pool, and leave the sums zero."""
+def _drain(sums: Floats, touched: int, filters: FilterArrays, buffer: CandidateBuffer) -> int:
+    """Moves the allowed items that scored into the buffer, and leaves the sums zero."""
     count = np.uint64(0)
     for at in range(len(sums) if touched < 0 else touched):
-        item = np.uint32(at if touched < 0 else pool.entries[at])
+        item = np.uint32(at if touched < 0 else buffer.entries[at])
         score, sums[item] = sums[item], 0
-        pool.scores[count], pool.entries[count] = score, item
-        count += np.uint64((score != 0) & allows(sieve, item))
+        buffer.scores[count], buffer.entries[count] = score, item
+        count += np.uint64((score != 0) & allows(filters, item))
     return np.int64(count)  # type: ignore[return-value]

@@ -1,1 +1,1 @@
-"""Each model is its settings and a way to fit. Importing one imports no torch."""
+"""The models, each in a file of its own name. Importing one does not import torch."""

@@ -1,4 +1,4 @@
-"""What every model shares: typed settings, and the way from a log to a recommender."""
+"""What every model shares: typed settings, and the one path from a log to a recommender."""
 
 import logging
 import os
@@ -12,9 +12,10 @@ from pydantic import BaseModel, ConfigDict, ValidationError
 
 from matchstage import machine
 from matchstage.arrays import Ints
-from matchstage.data.interactions import Interactions, is_habit
+from matchstage.data.interactions import Interactions
 from matchstage.data.reading.logs import read
 from matchstage.data.recency import Popularity
+from matchstage.data.summary import describe_outliers
 from matchstage.errors import InputError, whole_number
 from matchstage.evaluation import metrics
 from matchstage.evaluation.cases import Cases, held_out_cases, note_leak, without_seen
@@ -23,14 +24,16 @@ from matchstage.models.budget import Deadline, Duration
 from matchstage.models.checkpoint import Checkpoint
 from matchstage.models.space import Space
 from matchstage.recommender.blend import Blend
+from matchstage.recommender.catalog import Catalog
 from matchstage.recommender.channel import FALLBACK, Channel, popular_channel
-from matchstage.recommender.indexing import has_vectors
+from matchstage.recommender.indexing import reindexed
 from matchstage.recommender.recommender import Recommender
-from matchstage.recommender.record import Record, Seen
+from matchstage.recommender.record import Record
+from matchstage.recommender.request import Seen
 from matchstage.recommender.retriever import Retriever
 
 LEARNING_SHARE = 0.93
-"""Of a budget. The rest is for the index and the file."""
+"""The share of a budget that learning gets. The rest is for the index and the file."""
 REFIT_GROWTH = 1.4
 """A fit on the whole log takes up to this many times as long as on its training part."""
 
@@ -42,6 +45,7 @@ class Job:
     """Everything about one fit that is not a setting of the model."""
 
     log: Interactions
+    """The events to learn from. Stray times and outsized users are taken out."""
     drop_seen: bool
     seed: int = 0
     device: str = "cpu"
@@ -49,10 +53,13 @@ class Job:
     """The caller's own validation part, with seen items among its targets."""
     deadline: Deadline = field(default_factory=Deadline)
     quiet: bool = False
-    """It is one of many fits, whose caller reports on them."""
+    """True for one of many fits, whose caller reports on them."""
     watch: Callable[[int, float], None] | None = None
-    """Told each cycle's validation figure. It may raise, to give the fit up."""
+    """Called with each cycle's number and validation metric. It may raise, to stop the fit."""
     checkpoint: Checkpoint | None = None
+
+    def __post_init__(self) -> None:
+        vars(self)["log"] = self.log.cleaned
 
     def note(self, message: str, level: int = logging.INFO) -> None:
         notes.log(logging.DEBUG if self.quiet else level, message)
@@ -60,23 +67,51 @@ class Job:
 
 @dataclass(frozen=True, eq=False)
 class Fitted:
+    """What `Model.learn` returns."""
+
     channels: list[Channel]
     validation: dict[str, float]
+    """Metrics to store with the model."""
     blend: Blend | None = None
     settings: dict[str, dict[str, Any]] = field(default_factory=dict)
-    """Of each channel, if the model chose them."""
+    """The settings of each channel, if the model chose its own channels."""
+    popularity: Popularity | None = None
+    """For the fallback, if the job's log is only a sample."""
 
-    def retriever(self, recent: Popularity) -> Retriever:
-        return Retriever(self.channels, popular_channel(FALLBACK, recent.shares), self.blend)
+    def retriever(self, log: Interactions) -> Retriever:
+        """`log` is the one that it was fitted on."""
+        fallback = popular_channel(FALLBACK, (self.popularity or log.recent).shares)
+        return Retriever(self.channels, fallback, self.blend, log.limits.times)
 
-    def figure(self, log: Interactions, cases: Cases, drop_seen: bool) -> float:
-        """What choices go by. `log` is the one that it was fitted on."""
-        return float(metrics.ndcg(self.retriever(log.recent), cases, drop_seen).mean())
+    def ndcg(self, log: Interactions, cases: Cases, drop_seen: bool) -> float:
+        """Returns the mean of the metric that models and settings are chosen by."""
+        return float(metrics.ndcg(self.retriever(log), cases, drop_seen).mean())
 
 
-def note_repeats(share: float) -> bool:
-    """Returns whether lists will drop seen items."""
-    drop = not is_habit(share)
+def build_recommender(
+    job: Job, learn: Callable[[Job], Fitted], record: Record, stored: Interactions,
+    catalog: Catalog | None = None,
+) -> Recommender:  # fmt: skip
+    """Takes a log to a recommender: learn, add the fallback, build the index, store the histories.
+
+    `fit`, `tune`, `compare`, `update` and the cluster all end here, and differ in `learn`.
+    `stored` has the histories to keep, as they were read.
+    """
+    fitted = learn(job)
+    retriever = fitted.retriever(job.log)
+    if fitted.settings and not retriever.has_vectors:
+        job.note("Index: none is needed, since no network was chosen.")
+    else:
+        index = record.index, record.recall
+        retriever = reindexed(retriever, stored.histories, *index, job.drop_seen, job.note)
+    record = replace(record, validation=fitted.validation, channels=fitted.settings)
+    catalog = catalog or Catalog.of(stored)
+    return Recommender(catalog, retriever, record, stored.users, stored.histories)
+
+
+def note_repeats(log: Interactions) -> bool:
+    """Says which seen rule a log's share of repeats leads to. Returns True for drop."""
+    drop, share = not log.repeats, log.repeat_share
     notes.info(
         f"{share:.1%} of events are repeats, so lists will {'drop' if drop else 'keep'} seen items "
         "(--seen overrides that)."
@@ -85,6 +120,8 @@ def note_repeats(share: float) -> bool:
 
 
 class Model(BaseModel):
+    """A model's frozen settings, and its way to fit. A subclass supplies `learn`."""
+
     model_config = ConfigDict(
         frozen=True,
         extra="forbid",
@@ -94,23 +131,40 @@ class Model(BaseModel):
     )
 
     name: ClassVar[str]
+    """Its name on the command line and in model files."""
     sequential: ClassVar[bool] = False
     """Whether it reads a history in order, and predicts the next event."""
     form: ClassVar[str] = "vector"
-    """Of its queries."""
+    """The form of its queries: vector, matrix or trigger."""
     paper: ClassVar[dict[str, Any]] = {}
-    """Where the published settings differ from the defaults."""
+    """The published settings that differ from the defaults."""
     needs: ClassVar[dict[str, tuple[str, Any]]] = {}
     """Settings that act only while another has a certain value."""
     space: ClassVar[Space] = {}
-    """What `tune` tries."""
+    """The ranges that `tune` tries."""
     ordered_space: ClassVar[Space] = {}
-    """And on sequences."""
+    """The further ranges that it tries on sequences."""
     timed_space: ClassVar[Space] = {}
-    """And on a log with times."""
+    """The further ranges that it tries on a log with times."""
 
     preset: Literal["default", "paper"] = "default"
     """"paper" starts from the published settings."""
+
+    @classmethod
+    def meanings(cls) -> dict[str, str]:
+        """Returns each setting's description, from a parent class if this only sets its default."""
+        parents = [getattr(parent, "model_fields", {}) for parent in reversed(cls.__mro__)]
+        found = {k: f.description for own in parents for k, f in own.items() if f.description}
+        return {key: " ".join(found.get(key, "").split()) for key in cls.model_fields}
+
+    @classmethod
+    def __pydantic_init_subclass__(cls, **options: Any) -> None:
+        """Lists the settings in the class's docstring, for `help`."""
+        fields, lines = cls.model_fields, [(cls.__doc__ or "").rstrip(), "", "Settings:"]
+        lines += [
+            f"    {key}={fields[key].default!r}: {text}" for key, text in cls.meanings().items()
+        ]
+        cls.__doc__ = "\n".join(lines)
 
     def __init__(self, /, **settings: Any) -> None:
         if settings.get("preset") == "paper":
@@ -134,6 +188,7 @@ class Model(BaseModel):
         log: Any,
         *,
         validation: tuple[Any, Any] | None = None,
+        catalog: Any = None,
         index: str = "auto",
         recall: float = RECALL,
         budget: Duration | None = None,
@@ -143,29 +198,38 @@ class Model(BaseModel):
         threads: int | None = None,
         device: str = "cpu",
     ) -> Recommender:
-        """Learn from all of `log`, which is anything that `read` takes or returns.
+        """Learns from a log, and returns the fitted model.
 
-        `validation` is (histories, targets) to stop early on, in place of users held out of the
-        log. `budget` is a time such as "10m", or seconds. Without one, the same log, settings, seed
-        and threads give the same model.
+        Args:
+            log: Anything that `read` takes or returns.
+            validation: Two logs, (histories, targets), to choose and stop early on. By default a
+                part of `log` is held out for that.
+            catalog: A file or table with the items' names.
+            index: How a network's items are searched: see `Recommender.with_index`.
+            recall: The share of the exact top 100 that the index must find.
+            budget: A time limit, as text such as "10m", seconds or a timedelta.
+            checkpoint: A file in which networks keep their progress. Delete it after saving.
+            resume: Go on from `checkpoint`.
+            seed: Without a budget, the same log, settings, seed and threads give the same model.
+            threads: The most threads to use. By default, every core.
+            device: The PyTorch device that networks train on.
 
-        Networks keep their progress in the file `checkpoint`, and with `resume` go on from it.
-        Delete it once the model is saved.
+        Raises:
+            InputError: The log or an argument is wrong, or the fit would not fit in memory.
         """
         self.check(validation, index, recall)
         deadline = Deadline.after(budget).share(LEARNING_SHARE)
         log, seed = self.prepared(read(log)), whole_number(seed, "seed", least=0)
-        job = Job(log, note_repeats(log.repeat_share), seed, device, deadline=deadline)
+        items = Catalog.of(log, catalog)
+        for line in describe_outliers(log):
+            notes.info(line)
+        job = Job(log, note_repeats(log), seed, device, deadline=deadline)
         job = self.equipped(job, validation, checkpoint, resume)
         with machine.threads(threads):
-            exact = self.recommender(job)
-            if exact.record.channels and not any(map(has_vectors, exact.retriever.channels)):
-                notes.info("Index: none is needed, since no network was chosen.")
-                return exact
-            return exact.with_index(index, recall)
+            return build_recommender(job, self.learn, self.record(job, index, recall), log, items)
 
     def check(self, validation: Any = None, index: str = "auto", recall: float = RECALL) -> None:
-        """Before any long work."""
+        """Refuses wrong arguments before any long work."""
         if validation is not None and not (
             isinstance(validation, tuple | list) and len(validation) == 2
         ):
@@ -177,11 +241,12 @@ class Model(BaseModel):
         self, job: Job, validation: tuple[Any, Any] | None,
         checkpoint: str | os.PathLike[str] | None, resume: bool, *rest_of_log: str,
     ) -> Job:  # fmt: skip
-        """With the caller's validation part and checkpoint."""
+        """Returns the job with the caller's validation part and checkpoint."""
         log, cases = job.log, None
         if validation is not None:
             histories, targets = (read(part, like=log.choices) for part in validation)
-            cases = held_out_cases(log.items, histories, targets, drop_seen=False)
+            histories = histories if log.ordered else histories.sorted()
+            cases = held_out_cases(log.items, histories.cleaned, targets, drop_seen=False)
             judged = without_seen(cases, targets.source) if job.drop_seen else cases
             note_leak(log.users, log.histories, targets.users, judged)
         if checkpoint is None:
@@ -198,36 +263,34 @@ class Model(BaseModel):
         )
 
     def updated(self, job: Job, channel: Channel, earlier: Ints, train: bool) -> Channel:
-        """The channel for a log that has changed. `earlier` is each item's old row, or -1.
+        """Returns the channel for a changed log. `earlier` is each item's old row, or -1.
 
         `train` says that enough is new to be worth slow work.
         """
         return self.learn(job).channels[0]
 
-    def settled(self, fitted: Fitted) -> Self:
-        """With any choice that this fit made for itself fixed, so that a refit is of its kind."""
+    def settled(self, job: Job, fitted: Fitted) -> Self:
+        """Returns these settings with a fit's own choices fixed, for a later fit to reuse."""
         return self
 
+    @property
+    def needs_order(self) -> bool:
+        return self.sequential
+
     def prepared(self, log: Interactions) -> Interactions:
-        """A sequential model takes a log's rows as its order, if nothing else gives one."""
-        if not self.sequential:
-            return log
+        """Settles the order of a log that gives none: by its rows if the model needs an order."""
+        if not self.needs_order:
+            return log.sorted()
         log.note_order()
         return log if log.ordered else replace(log, choices=replace(log.choices, ordered=True))
 
-    def recommender(self, job: Job) -> Recommender:
-        """Under exact search."""
-        log, fitted = job.log, self.learn(job)
-        retriever, record = fitted.retriever(log.recent), self.record(job, fitted)
-        return Recommender(log.items, retriever, record, log.users, log.histories)
-
-    def record(self, job: Job, fitted: Fitted) -> Record:
+    def record(self, job: Job, index: str = "auto", recall: float = RECALL) -> Record:
         seen: Seen = "drop" if job.drop_seen else "keep"
         about = self.name, self.model_dump(mode="json"), job.seed, job.log.choices
-        return Record(*about, seen, fitted.validation, fitted.settings)
+        return Record(*about, seen, index=index, recall=float(recall))
 
     def idle_settings(self) -> list[str]:
-        """Those that do nothing while the others stand as they do."""
+        """Returns the settings that have no effect, given the others."""
         return [key for key, (switch, on) in self.needs.items() if getattr(self, switch) != on]
 
     def _note_idle_settings(self) -> None:
@@ -239,4 +302,4 @@ class Model(BaseModel):
 
     @abstractmethod
     def learn(self, job: Job) -> Fitted:
-        """The part of fitting that is this model's own."""
+        """Fits this model's channels to `job.log`."""

@@ -1,4 +1,4 @@
-"""Limits on time."""
+"""Time budgets and deadlines."""
 
 import math
 import re
@@ -26,7 +26,7 @@ _PART = r"(\d+(?:\.\d*)?|\.\d+)\s*([a-z]+)\s*"
 
 
 def seconds(duration: Duration, name: str) -> float:
-    """From text such as 90s, 10m, 1h30m or 30d, a timedelta, or a number of seconds."""
+    """Converts text such as 90s, 10m, 1h30m or 30d, a timedelta, or a number, to seconds."""
     total = math.nan
     if isinstance(duration, timedelta):
         total = duration.total_seconds()
@@ -42,7 +42,7 @@ def seconds(duration: Duration, name: str) -> float:
 
 
 class OutOfTime(InputError):
-    """Work that gives nothing until it is done would pass its deadline."""
+    """Raised by work that cannot be cut short, when it would pass its deadline."""
 
 
 @dataclass(frozen=True)
@@ -54,7 +54,7 @@ class Deadline:
         return cls() if budget is None else cls.within(seconds(budget, "budget"))
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """Another machine has another clock."""
+        """Pickles the time left, since another machine has another clock."""
         return Deadline.within, (self.left,)
 
     @classmethod
@@ -63,14 +63,14 @@ class Deadline:
 
     @property
     def left(self) -> float:
-        """In seconds."""
+        """The seconds left."""
         return max(self.at - time.monotonic(), 0)
 
     def earlier(self, by: float) -> Deadline:
         return Deadline(self.at - by)
 
     def share(self, share: float) -> Deadline:
-        """When that much of the time now left is gone."""
+        """Returns the deadline by which that share of the time left is gone."""
         return self if self.at == math.inf else self.earlier((1 - share) * self.left)
 
     def require(self, needed: float, job: str) -> None:

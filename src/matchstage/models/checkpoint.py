@@ -11,7 +11,7 @@ from typing import Any
 from matchstage.errors import InputError
 from matchstage.storage import archive
 
-WRITING_SHARE = 0.05
+MAX_WRITE_TIME_SHARE = 0.05
 """At most this share of a fit's time is spent on writing checkpoints."""
 FORMAT = 2
 """Raise this when the layout of a network's state changes."""
@@ -63,4 +63,4 @@ class Checkpoint:
         if now or time.monotonic() >= self._due:
             started, self.states[key] = time.monotonic(), state()
             archive.write(self.path, {"about": self._about, "states": self.states})
-            self._due = started + (time.monotonic() - started) / WRITING_SHARE
+            self._due = started + (time.monotonic() - started) / MAX_WRITE_TIME_SHARE

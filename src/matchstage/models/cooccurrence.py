@@ -75,8 +75,5 @@ class Cooccurrence(Table):
         window = self._window(log)
         return TriggerEncoder(self.step or (SEQUENCE_STEP if window else 1.0), counted=window > 0)
 
-    def settled(self, fitted: Fitted) -> Self:
-        encoder = fitted.channels[0].encoder
-        assert isinstance(encoder, TriggerEncoder)
-        window = SEQUENCE_WINDOW * encoder.counted if self.window is None else self.window
-        return self.model_copy(update={"window": window})
+    def settled(self, job: Job, fitted: Fitted) -> Self:
+        return self.model_copy(update={"window": self._window(job.log)})

@@ -1,6 +1,6 @@
 """EASE, a linear item-to-item model with a closed-form solution (Steck, 2019)."""
 
-from typing import Annotated, ClassVar, Literal, Self
+from typing import Annotated, ClassVar, Literal, Self, cast
 
 import numpy as np
 from pydantic import Field
@@ -74,7 +74,6 @@ class EASE(Table):
     def encoder(self, log: Interactions) -> TriggerEncoder:
         return TriggerEncoder(self.step)
 
-    def settled(self, fitted: Fitted) -> Self:
-        table = fitted.channels[0].index
-        assert isinstance(table, TableIndex)
-        return self if table.is_dense else self.model_copy(update={"solver": "sparse"})
+    def settled(self, job: Job, fitted: Fitted) -> Self:
+        exact = cast(TableIndex, fitted.channels[0].index).is_dense
+        return self if exact else self.model_copy(update={"solver": "sparse"})

@@ -1,7 +1,7 @@
 """Every model, by name. Being listed here puts one in the commands and the contract tests."""
 
 from matchstage.errors import InputError
-from matchstage.models.auto.settings import Auto
+from matchstage.models.auto.model import Auto
 from matchstage.models.base import Model
 from matchstage.models.cooccurrence import Cooccurrence
 from matchstage.models.ease import EASE
@@ -29,7 +29,7 @@ def model_named(name: str) -> type[Model]:
 
 
 def as_model(given: str | Model) -> Model:
-    """Checked for a fit."""
+    """Returns the model of that name, or the one given, after checking that it can be fitted."""
     model = given if isinstance(given, Model) else model_named(given)()
     model.check()
     return model

@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 
 class Between(NamedTuple):
-    """Whole numbers if both ends are. On a log scale, unless it starts at 0."""
+    """A range, of whole numbers if both ends are. It is on a log scale unless it starts at 0."""
 
     low: float
     high: float

@@ -11,13 +11,12 @@ from matchstage import machine
 from matchstage.data import merging
 from matchstage.data.interactions import Interactions, size_in_words
 from matchstage.data.reading.dropped import NoEventsError
+from matchstage.data.reading.logs import read
 from matchstage.errors import InputError
-from matchstage.models.auto.examples import traits
-from matchstage.models.auto.nudging import nudged
-from matchstage.models.base import Fitted, Job
+from matchstage.models.auto.fine_tuning import fine_tuned
+from matchstage.models.base import Fitted, Job, build_recommender
 from matchstage.models.registry import model_named
-from matchstage.models.training.neural import GET_TORCH, Neural, can_train
-from matchstage.recommender.indexing import has_vectors
+from matchstage.models.training.neural import INSTALL_TORCH_HINT, Neural, can_train
 from matchstage.recommender.lookup import as_ids
 from matchstage.recommender.recommender import Recommender
 
@@ -27,13 +26,13 @@ TRAINING_SHARE = 0.05
 notes = logging.getLogger(__name__)
 
 
-def unless_empty(read: Callable[[], Interactions], force: bool) -> Interactions | None:
-    """Returns the log that `read` gives, or None if it has no rows: a day may have no sales.
+def unless_empty(reader: Callable[[], Interactions], force: bool) -> Interactions | None:
+    """Returns the log that `reader` gives, or None if it has no rows: a day may have no sales.
 
     A log whose rows are all dropped raises InputError, unless `force` is given.
     """
     try:
-        return read()
+        return reader()
     except NoEventsError as error:
         if not force and error.left_out:
             raise InputError(f"{error} To go on without these rows, pass --force.") from error
@@ -76,10 +75,14 @@ def update(
         )
     record = model.record
     whole = stored = Interactions(model.users, model.items, model.histories, record.choices)
-    new = None if log is None else unless_empty(lambda: model.read(log, force=force), force)
+    new = (
+        None
+        if log is None
+        else unless_empty(lambda: read(log, like=record.choices, force=force), force)
+    )
     # Untimed events cannot be told from repeats, so each log is remembered, the fitted one first.
     applied = [] if stored.timed else record.applied or [merging.unordered_digest(stored)]
-    # Files of release 0.1.0 hold the other kind of digest.
+    # Format 1 files hold the second kind of digest, which depends on the order of the rows.
     digests = [merging.unordered_digest(new), new.digest()] if new and applied else []
     if new and set(digests).isdisjoint(applied):
         if not force:
@@ -106,22 +109,23 @@ def update(
     untrained = record.untrained + added
     train = untrained >= TRAINING_SHARE * len(whole) and any(isinstance(m, Neural) for m in models)
     if train and not (train := can_train()):
-        notes.warning(
-            f"The network is due to train on the new events, which needs PyTorch. {GET_TORCH}"
-        )
-    with machine.threads(threads):
-        job = Job(whole, model.drops(None), record.seed, device, quiet=True)
+        notes.warning(f"The network is due to train, which needs PyTorch. {INSTALL_TORCH_HINT}")
+
+    def learn(job: Job) -> Fitted:
         channels = [
             one.updated(job, channel, earlier, train)
             for one, channel in zip(models, model.retriever.channels, strict=True)
         ]
-        blend = nudged(model, whole, earlier) if added else model.retriever.blend
-        blend = blend and replace(blend, traits=traits(whole))
-        record = replace(record, choices=whole.choices, untrained=0 if train else untrained)
-        retriever = Fitted(channels, {}, blend).retriever(whole.recent)
-        names = model.names and model.names.picked(earlier)
-        updated = Recommender(whole.items, retriever, record, whole.users, whole.histories, names)
+        blend = fine_tuned(model, job.log, earlier) if added else model.retriever.blend
         if train:
-            notes.info("The network has trained for a cycle.")
-        vectors = any(map(has_vectors, channels))
-        return updated.with_index(record.index, record.recall) if vectors else updated
+            notes.info("Trained the network for one more cycle.")
+        return Fitted(
+            channels, record.validation, blend and blend.refreshed(job.log), record.channels
+        )
+
+    record = replace(record, choices=whole.choices, untrained=0 if train else untrained)
+    job = Job(whole := whole.sorted(), model.drops(None), record.seed, device, quiet=True)
+    with machine.threads(threads):
+        return build_recommender(
+            job, learn, record, whole, model.catalog.carried_to(whole, earlier)
+        )

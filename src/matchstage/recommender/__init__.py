@@ -1,1 +1,1 @@
-"""Ids in, ids out: the one path from histories to lists, and the model file."""
+"""A fitted model, and the one path from histories to lists."""

@@ -2,7 +2,7 @@
 
 from collections import ChainMap
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -10,8 +10,9 @@ from matchstage.arrays import Floats, Ints, Mask
 from matchstage.data.histories import Histories
 from matchstage.encoders.base import BlankEncoder, Encoder
 from matchstage.encoders.registry import ENCODERS
-from matchstage.index.base import Index
+from matchstage.index.base import Index, Top
 from matchstage.index.exact import ExactIndex
+from matchstage.index.filters import Filter
 from matchstage.index.registry import INDEXES
 from matchstage.index.table import TableIndex
 from matchstage.storage.parts import one_of, saved
@@ -19,37 +20,65 @@ from matchstage.storage.parts import one_of, saved
 FALLBACK = "fallback"
 
 
+class Searched(NamedTuple):
+    """One channel's search for a batch. Each field covers only the histories in `rows`."""
+
+    rows: Ints
+    queries: Any
+    where: Filter
+    top: Top
+
+
 @dataclass(frozen=True, eq=False)
 class Channel:
+    """One way of finding candidates: an encoder makes queries, and an index searches with them."""
+
     name: str = saved("name")
     encoder: Encoder[Any] = saved("encoder", one_of(ENCODERS))
     index: Index[Any] = saved("index", one_of(ChainMap(INDEXES, {TableIndex.kind: TableIndex})))
     weights: dict[str, Floats] = saved("weights", default_factory=dict)
     """The trainable weights that the encoder and the index do not already hold."""
     trained_items: Mask | None = saved("taught", default=None)
-    """The items that training said anything about, if not all. The others make no query."""
+    """Marks the items that training learned anything about, if not all. The rest make no query."""
 
     @property
     def form(self) -> str:
-        """Of its queries, which any history shows."""
+        """The form of its queries: vector, matrix or trigger."""
         return str(self.encoder.encode(Histories.of([[0]])).form)
 
-    def usable(self, histories: Histories) -> Histories:
-        return (
-            histories
-            if self.trained_items is None
-            else histories.where(self.trained_items[histories.items])
-        )
+    @property
+    def reads_history(self) -> bool:
+        return self.encoder.kind != BlankEncoder.kind
 
-    def ask(self, histories: Histories) -> tuple[Ints, Any]:
-        """The rows that have a usable item, and their queries if there are any."""
+    def usable(self, histories: Histories) -> Histories:
+        """Returns the histories without the items that it knows nothing about."""
+        known = self.trained_items
+        return histories if known is None else histories.where(known[histories.items])
+
+    def encode(self, histories: Histories) -> tuple[Ints, Any]:
+        """Returns the rows that have a usable item, and their queries, or None if there is none."""
         histories = self.usable(histories)
         if not len(rows := np.flatnonzero(histories.lengths)):
             return rows, None
         whole = len(rows) == len(histories)
         return rows, self.encoder.encode(histories if whole else histories.take(rows))
 
+    def search(self, histories: Histories, k: int, where: Filter) -> Searched:
+        """Returns the top k for each history that has a usable item."""
+        rows, queries = self.encode(histories)
+        where = where if len(rows) == len(histories) else where.take(rows)
+        top = self.index.search(queries, k, where) if len(rows) else Top.empty(0, k)
+        return Searched(rows, queries, where, top)
+
+    def score(self, histories: Histories, item: int) -> Floats:
+        """Returns one item's score after each history. With no usable item, that is its bias."""
+        scores = np.full(len(histories), self.index.bias[item], np.float32)
+        rows, queries = self.encode(histories)
+        if len(rows):
+            scores[rows] = self.index.score(queries, np.full((len(rows), 1), item))[:, 0]
+        return scores
+
 
 def popular_channel(name: str, shares: Floats) -> Channel:
-    """An item scores its share of the users, whatever the history."""
+    """Returns a channel in which an item scores its share of the users, whatever the history."""
     return Channel(name, BlankEncoder(), ExactIndex.build(np.empty((len(shares), 0)), shares))

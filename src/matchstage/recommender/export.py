@@ -1,36 +1,30 @@
-"""A model as plain files for another system. Users and their histories are never among them."""
+"""Writes a model as plain files for another system. Users and histories are never written."""
 
-import io
 import json
 import logging
 from collections.abc import Iterator
-from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from matchstage.arrays import runs
 from matchstage.data.vocabulary import Vocabulary
-from matchstage.encoders.base import BlankEncoder
 from matchstage.errors import InputError
-from matchstage.index.exact import ExactIndex
-from matchstage.index.kernels.ordering import ordered_bits
-from matchstage.index.table import TableIndex
 from matchstage.recommender.channel import Channel
 from matchstage.recommender.record import Record
 from matchstage.recommender.retriever import Retriever
 from matchstage.storage.atomic import replacing
+from matchstage.storage.parts import to_tree
 
 MANIFEST = "export.json"
-ENTRIES_AT_ONCE = 2**20
+FILES_OF_ENCODER = {"network": "encoder.onnx", "table": "item_inputs.npy"}
 
 notes = logging.getLogger(__name__)
 
 
 def write(folder: Path, items: Vocabulary, retriever: Retriever, record: Record) -> list[str]:
-    """Returns the names of the files."""
-    ids, (about, files) = items.tolist(), _channels(retriever, items)
+    """Writes the files, and returns their names."""
+    ids, (about, files) = items.tolist(), _channels(retriever, items.tolist())
     if broken := [row for row, id_ in enumerate(ids) if len(id_.splitlines()) > 1]:
         notes.warning(f"{len(broken):,} ids hold a line break, and are written as JSON strings.")
         for row in broken:
@@ -50,67 +44,33 @@ def write(folder: Path, items: Vocabulary, retriever: Retriever, record: Record)
     return [*sorted(files), MANIFEST]
 
 
-def _channels(retriever: Retriever, items: Vocabulary) -> tuple[dict[str, Any], dict[str, Any]]:
-    """What the manifest says of them, and their files. Of several, each has its name in front.
+def _channels(retriever: Retriever, ids: list[str]) -> tuple[dict[str, Any], dict[str, Any]]:
+    """Returns what the manifest says of the channels, and their files.
 
-    A blend's one network keeps the plain names, so that item_vectors.npy is there when it can be.
+    A blend's last network and last table keep the plain names, so that item_vectors.npy is there
+    when it can be. The other files start with their channel's name.
     """
     if len(retriever.channels) == 1:
-        return _channel(retriever.channels[0], items)
+        return _channel(retriever.channels[0], ids)
     about, files = {}, dict[str, Any]()
     for channel in reversed(retriever.channels):
-        said, own = _channel(channel, items)
-        lead = (
-            f"{channel.name}_"
-            if isinstance(channel.encoder, BlankEncoder) or own.keys() & files
-            else ""
-        )
-        files |= {lead + name: content for name, content in own.items()}
-        about[channel.name] = said | {"files": sorted(lead + name for name in own)}
+        described, own = _channel(channel, ids)
+        prefix = "" if channel.reads_history and not own.keys() & files else f"{channel.name}_"
+        files |= {prefix + name: content for name, content in own.items()}
+        about[channel.name] = described | {"files": sorted(prefix + name for name in own)}
     return {"channels": about}, files
 
 
-def _channel(channel: Channel, items: Vocabulary) -> tuple[dict[str, Any], dict[str, Any]]:
-    state = {entry.name: getattr(channel.encoder, entry.name) for entry in fields(channel.encoder)}  # type: ignore[arg-type]
-    files: dict[str, Any]
-    if isinstance(channel.index, TableIndex):
-        files = {"triggers.csv": _triggers(channel.index, items)}
-    else:
-        assert isinstance(channel.index, ExactIndex)
-        files = {
-            "encoder.onnx": state.pop("network", None),
-            "item_inputs.npy": state.pop("table", None),
-            "item_vectors.npy": channel.index.vectors,
-            "item_bias.npy": channel.index.bias,
-            "item_taught.npy": channel.trained_items,
-        }
-    about = {"encoder": channel.encoder.kind, "query": channel.form, **state}
-    return about, {name: content for name, content in files.items() if content is not None}
-
-
-def _triggers(table: TableIndex, items: Vocabulary) -> Iterator[bytes]:
-    """trigger, item, score as CSV, with each trigger's best first."""
-    import polars as pl
-
-    ids = pl.Series(items.tolist())
-    for at, run in enumerate(runs(np.diff(table.offsets), ENTRIES_AT_ONCE)):
-        ends = table.offsets[run[0] : run[-1] + 2]
-        part = slice(ends[0], ends[-1])
-        targets = np.arange(*ends[[0, -1]]) % len(ids) if table.is_dense else table.targets[part]
-        triggers, scores = run.repeat(np.diff(ends)), np.asarray(table.values[part], np.float32)
-        # One key sorts four times as fast as two.
-        order = np.argsort((triggers << 32) - ordered_bits(scores.view(np.int32)), kind="stable")
-        entries = pl.DataFrame(
-            {"trigger": triggers, "item": targets[order], "score": scores[order]}
-        )
-        entries = entries.filter(pl.col("score") != 0)
-        named = {name: ids.gather(entries[name]) for name in ("trigger", "item")}
-        entries.with_columns(**named).write_csv(piece := io.BytesIO(), include_header=at == 0)
-        yield piece.getvalue()
+def _channel(channel: Channel, ids: list[str]) -> tuple[dict[str, Any], dict[str, Any]]:
+    encoder, files = to_tree(channel.encoder), channel.index.export(ids)
+    files |= {name: encoder.pop(key) for key, name in FILES_OF_ENCODER.items() if key in encoder}
+    if channel.index.has_vectors and channel.trained_items is not None:
+        files["item_taught.npy"] = channel.trained_items
+    return {"encoder": encoder.pop("kind"), "query": channel.form, **encoder}, files
 
 
 def _earlier(folder: Path, names: list[str]) -> set[str]:
-    """The files of an earlier export, which may be replaced. No other file may."""
+    """Returns the files of an earlier export. No other file may be replaced."""
     if folder.exists() and not folder.is_dir():
         raise InputError(f"{folder} is a file. Name a folder to export to.")
     present = {path.name for path in folder.glob("*")}

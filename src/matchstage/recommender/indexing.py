@@ -1,7 +1,9 @@
-"""Fitted channels under another index, calibrated on the model's own queries."""
+"""Puts fitted channels under another index, calibrated on the model's own queries."""
 
 import logging
+from collections.abc import Callable
 from dataclasses import replace
+from functools import cache
 
 import numpy as np
 
@@ -9,7 +11,6 @@ from matchstage.data.histories import Histories
 from matchstage.errors import InputError
 from matchstage.index.base import Queries
 from matchstage.index.calibration.choosing import SAMPLE, check_request, choose
-from matchstage.index.exact import ExactIndex
 from matchstage.index.filters import Filter
 from matchstage.recommender.channel import Channel
 from matchstage.recommender.retriever import Retriever
@@ -20,35 +21,32 @@ notes = logging.getLogger(__name__)
 
 
 def reindexed(
-    retriever: Retriever, histories: Histories | None, kind: str, recall: float, drop_seen: bool
-) -> Retriever:
-    """Tables and popular items are always searched exactly."""
+    retriever: Retriever, histories: Histories | None, kind: str, recall: float, drop_seen: bool,
+    note: Callable[[str], None],
+) -> Retriever:  # fmt: skip
+    """Indexes each network's items. Tables and popular items are always searched exactly."""
     check_request(kind, recall)
+    if kind not in ("auto", "exact") and not retriever.has_vectors:
+        names = " + ".join(channel.name for channel in retriever.channels)
+        raise InputError(f"{names} has no item vectors to index. Choose auto or exact.")
+    # Networks that end with the same index get one line.
+    note = cache(note)
 
     def indexed(channel: Channel) -> Channel:
-        assert isinstance(channel.index, ExactIndex)
-
         def sample() -> tuple[Queries, Filter]:
             asked = _sample(retriever, channel, histories)
             return channel.encoder.encode(asked), Filter(None, asked if drop_seen else None)
 
         exact = channel.index.exact
-        index = choose(exact, kind, channel.form, sample, CALIBRATED_LENGTH, recall)
+        index = choose(exact, kind, channel.form, sample, CALIBRATED_LENGTH, recall, note)
         return replace(channel, index=index)
 
-    if kind not in ("auto", "exact") and not any(map(has_vectors, retriever.channels)):
-        names = " + ".join(channel.name for channel in retriever.channels)
-        raise InputError(f"{names} has no item vectors to index. Choose auto or exact.")
-    channels = [indexed(one) if has_vectors(one) else one for one in retriever.channels]
+    channels = [indexed(one) if one.index.has_vectors else one for one in retriever.channels]
     return replace(retriever, channels=channels)
 
 
-def has_vectors(channel: Channel) -> bool:
-    return isinstance(channel.index, ExactIndex) and channel.index.vectors.size > 0
-
-
 def _sample(retriever: Retriever, channel: Channel, histories: Histories | None) -> Histories:
-    """Whole histories, and as many cut short, which is how visitors come."""
+    """Returns whole histories, and as many that are cut short, as a visitor's would be."""
     rng = np.random.default_rng(0)
     if histories is None:
         notes.warning(

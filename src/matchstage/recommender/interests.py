@@ -1,4 +1,4 @@
-"""A session's interests: the leading positive eigenvectors of its matrix."""
+"""Finds a session's interests, which are the leading positive eigenvectors of its matrix."""
 
 from collections.abc import Iterator
 
@@ -8,7 +8,6 @@ from matchstage.arrays import Floats, Ints
 from matchstage.data.histories import Histories
 from matchstage.errors import InputError
 from matchstage.index.base import NO_ITEM, Queries
-from matchstage.index.exact import ExactIndex
 from matchstage.index.filters import Filter
 from matchstage.recommender.channel import Channel
 
@@ -20,29 +19,28 @@ ROUNDING = 1e-5
 def leading_interests(
     channels: list[Channel], history: Histories, count: int, k: int, where: Filter
 ) -> Iterator[tuple[float, float, Floats, Ints, Floats]]:
-    """For one history, each interest's eigenvalue, share, direction, top items and their scores."""
+    """Yields, for one history, each interest's eigenvalue, share, direction, items and scores."""
     if (channel := next((one for one in channels if one.form == "matrix"), None)) is None:
         names = " + ".join(one.name for one in channels)
         raise InputError(
             f"{names} makes no matrix, so it has no interests. Fit --model gru4rec-matrix."
         )
-    if (query := channel.ask(history)[1]) is None:
+    if (query := channel.encode(history)[1]) is None:
         return
     assert query.matrices is not None
-    assert isinstance(channel.index, ExactIndex)
     # An approximate index was not calibrated on such queries.
     index = channel.index.exact
     values, vectors = np.linalg.eigh(query.matrices[0])
     positive = np.flatnonzero(values > ROUNDING * np.abs(values).max())[::-1]
     for at in positive[:count]:
-        # λ(α·y)² is even in α, so both signs are searched, each by its tangent at y = α.
+        # λ(α·y)² is even in α, so both signs are searched, each by its gradient at y = α.
         sides = np.stack([vectors[:, at], -vectors[:, at]])
-        tangents = 2 * values[at] * sides
+        gradients = 2 * values[at] * sides
         # The side with the closer items counts, whatever the filter. The whole query would favour
         # the stronger taste, which the far side of a weaker one leans towards.
-        closest = index.search(Queries(tangents), min(SIGN_ITEMS, len(index)), Filter())
+        closest = index.search(Queries(gradients), min(SIGN_ITEMS, len(index)), Filter())
         side = closest.scores.sum(1).argmax()
-        top = index.search(Queries(tangents[side, None]), k, where)
+        top = index.search(Queries(gradients[side, None]), k, where)
         rows, scores = (part[top.rows != NO_ITEM] for part in top)
         yield (
             float(values[at]),

@@ -1,29 +1,39 @@
-"""A fitted model: ids in, ids out."""
+"""The fitted model that users call: it takes ids and gives ids."""
 
 import logging
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from itertools import chain
+from itertools import chain, repeat
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING, Any, NamedTuple, Unpack
 
 import numpy as np
 
 from matchstage.arrays import Ints, Mask
 from matchstage.data.histories import Histories
 from matchstage.data.interactions import Interactions
-from matchstage.data.vocabulary import Texts, Vocabulary
+from matchstage.data.vocabulary import Vocabulary
 from matchstage.errors import InputError, some_of, whole_number
 from matchstage.index.calibration.choosing import RECALL
-from matchstage.index.filters import Allowed, Filter
-from matchstage.ragged import offsets_of
+from matchstage.index.filters import Filter
+from matchstage.ragged import Ragged, offsets_of
 from matchstage.recommender import export
+from matchstage.recommender.catalog import Catalog
 from matchstage.recommender.explaining import effects
 from matchstage.recommender.indexing import reindexed
 from matchstage.recommender.interests import leading_interests
 from matchstage.recommender.lookup import as_ids
-from matchstage.recommender.record import Record, Seen, drops
+from matchstage.recommender.record import Record
+from matchstage.recommender.request import (
+    Ids,
+    Options,
+    Request,
+    Seen,
+    documents_options,
+    drops,
+    request_of,
+)
 from matchstage.recommender.results import (
     Explanation,
     Hits,
@@ -33,219 +43,241 @@ from matchstage.recommender.results import (
     lists_table,
 )
 from matchstage.recommender.retriever import Retriever, batches
-from matchstage.storage import archive, parts
+from matchstage.storage import archive, large, parts
 from matchstage.storage.parts import saved
 
 if TYPE_CHECKING:
     import polars as pl
 
-type Ids = Iterable[Any]
 type Asked = Sequence[tuple[Ids, Any]]
 """For each history, its items and its user, who may be None."""
 notes = logging.getLogger(__name__)
 
 
+class Resolved(NamedTuple):
+    """Some callers' histories in item numbers."""
+
+    histories: Histories
+    barred: Ragged | None
+    """The events whose items may not be listed."""
+    unknown: list[list[str]]
+    unknown_users: list[bool]
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class Recommender:
-    items: Vocabulary = saved("items", Vocabulary)
+    """A fitted model, as `Model.fit` and `load` return it. It takes ids and gives ids.
+
+    Ids are text, and the numbers 7 and 7.0 both mean the id "7". It never changes: each `with_`
+    method returns a copy. `record` says how it was fitted.
+    """
+
+    catalog: Catalog = saved("catalog", Catalog)
     retriever: Retriever = saved("ranker", Retriever)
     record: Record = saved("record", Record)
     users: Vocabulary | None = saved("users", Vocabulary, default=None)
     histories: Histories | None = saved("histories", Histories, default=None)
     """The stored history of each of `users`."""
-    names: Texts | None = saved("names", Texts, default=None)
+
+    @property
+    def items(self) -> Vocabulary:
+        """The items' ids. `len` counts them, and `tolist` lists them."""
+        large.check_unchanged(self.catalog.ids.keys)
+        return self.catalog.ids
 
     def __repr__(self) -> str:
         return f"<{self.record.model} recommender of {len(self.items):,} items>"
 
+    @documents_options
     def recommend(
-        self,
-        items: Ids = (),
-        k: int = 20,
-        *,
-        user: Any = None,
-        seen: Seen | None = None,
-        exclude: Ids | None = None,
-        only: Ids | None = None,
+        self, items: Ids = (), k: int = 20, *, user: Any = None, **options: Unpack[Options]
     ) -> Hits:
-        """The top k after a history: the stored one of `user`, then `items`, oldest first."""
-        asked, allowed = [(items, user)], self.allowed(exclude, only)
-        return self.answer(asked, whole_number(k, "k"), self.drops(seen), allowed)[0]
+        """Lists the top k items for one history.
 
-    def answer(self, asked: Asked, k: int, drop_seen: bool, allowed: Allowed | None) -> list[Hits]:
-        """`recommend` for several at once, as a server needs it."""
-        histories, unknown = self.known(asked)
-        lists = self.retriever.top_k(histories, k, drop_seen=drop_seen, allowed=allowed)
-        unusable = self._unusable(histories).tolist()
-        return lists_as_hits(
-            lists, self.items, self.retriever.sources, self.names, unknown, unusable
-        )
+        Args:
+            items: A history, oldest first. Unknown items are skipped, and reported in the result.
+            user: A user of the fitted log. `items` then follow that user's stored history.
+            {options}
 
-    def similar(
-        self, item: Any, k: int = 20, *, exclude: Ids | None = None, only: Ids | None = None
-    ) -> Hits:
-        """The top k after a history of this one item, which never returns itself."""
-        return self.recommend([item], k, seen="drop", exclude=exclude, only=only)
+        Returns:
+            The list. With no usable history, it has the popular items and `fallback` is True.
+
+        Raises:
+            InputError: An option is wrong, or `user` is given and the model has no histories.
+        """
+        return self.answer([(items, user)], request_of(k, options))[0]
+
+    def similar(self, item: Any, k: int = 20, **options: Unpack[Options]) -> Hits:
+        """Lists the top k for a history of this one item, never with the item itself.
+
+        The options, the result and the errors are those of `recommend`.
+        """
+        return self.answer([([item], None)], replace(request_of(k, options), seen="drop"))[0]
+
+    def answer(self, asked: Asked, request: Request) -> list[Hits]:
+        """Runs `recommend` for several histories at once."""
+        histories, barred, unknown, unknown_users = self.resolve(asked, request.seen)
+        allowed = self.catalog.allowed(request)
+        lists = self.retriever.top_k(histories, request.k, barred=barred, allowed=allowed)
+        remarks = zip(unknown, self._unusable(histories).tolist(), unknown_users, strict=True)
+        return lists_as_hits(lists, self.catalog, self.retriever.sources, remarks)
 
     def explain(
         self, item: Any, items: Ids = (), k: int = 10, *, user: Any = None, seen: Seen | None = None
     ) -> Explanation:
-        """The k items of a history without which `item`'s score would fall most."""
+        """Finds the k items of a history without which the score of `item` would fall most.
+
+        `items`, `user` and `seen` are as for `recommend`.
+
+        Raises:
+            InputError: The model does not know `item`, or leaves it out of the list as seen.
+        """
         (id_,), k = as_ids([item], "item"), whole_number(k, "k")
-        history, (unknown,) = self.known([(items, user)])
-        if (row := int(self.item_rows([id_])[0])) < 0:
+        history, barred, (unknown,), _ = self.resolve([(items, user)], seen)
+        if (row := int(self.catalog.rows([id_])[0])) < 0:
             raise InputError(f"The model does not know the item {id_[:60]!r}.")
-        if self.drops(seen) and row in history.items:
+        if barred is not None and row in barred.values:
             raise InputError(f"{id_} is in the history, so it is never listed. Pass --seen keep.")
         if self._unusable(history)[0]:
             return Explanation(id_, None, [], unknown)
-        score, rows, falls, channels = effects(self.retriever, history, row, self.drops(seen))
+        score, rows, falls, channels = effects(self.retriever, history, barred, row)
         ids = self.items.take(rows[:k])
-        names = [None] * len(ids) if self.names is None else self.names.take(rows[:k])
-        return Explanation(
-            id_,
-            score,
-            list(map(Reason, ids, falls.tolist(), channels, names, strict=False)),
-            unknown,
-        )
+        names = self.catalog.names_of(rows[:k]) or repeat(None)
+        reasons = map(Reason, ids, falls.tolist(), channels, names, strict=False)
+        return Explanation(id_, score, list(reasons), unknown)
 
     def interests(
-        self,
-        items: Ids = (),
-        k: int = 5,
-        *,
-        user: Any = None,
-        count: int = 3,
-        seen: Seen | None = None,
-        exclude: Ids | None = None,
-        only: Ids | None = None,
-    ) -> list[Interest]:
-        """A matrix model's `count` strongest interests after a history, each with its top k items.
+        self, items: Ids = (), k: int = 5, *, user: Any = None, count: int = 3,
+        **options: Unpack[Options],
+    ) -> list[Interest]:  # fmt: skip
+        """Finds the `count` strongest interests of a history, each with its top k items.
 
-        A history with no known item has none.
+        `items`, `user` and the options are as for `recommend`. A history with no known item has
+        no interests.
+
+        Raises:
+            InputError: The model has no matrix head.
         """
-        history, (unknown,) = self.known([(items, user)])
+        found, unknown = self.interests_of((items, user), request_of(k, options), count)
         if unknown:
             notes.warning(f"Skipped items that the model does not know: {some_of(unknown)}.")
-        sizes = whole_number(count, "count"), whole_number(k, "k")
-        return self.interests_of(history, *sizes, self.drops(seen), self.allowed(exclude, only))
+        return found
 
     def interests_of(
-        self, history: Histories, count: int, k: int, drop_seen: bool, allowed: Allowed | None
-    ) -> list[Interest]:
-        where, k = Filter(allowed, history if drop_seen else None), min(k, len(self.items))
-        found = leading_interests(self.retriever.channels, history, count, k, where)
+        self, asked: tuple[Ids, Any], request: Request, count: int
+    ) -> tuple[list[Interest], list[str]]:
+        """Runs `interests` for a server. Returns the unknown items too."""
+        history, barred, (unknown,), _ = self.resolve([asked], request.seen)
+        where, k = Filter(self.catalog.allowed(request), barred), min(request.k, len(self.items))
+        channels, count = self.retriever.channels, whole_number(count, "count")
+        found = leading_interests(channels, history, count, k, where)
+        ids, names = self.items.take, self.catalog.names_of
         return [
-            Interest(
-                weight,
-                share,
-                direction.tolist(),
-                self.items.take(rows),
-                scores.tolist(),
-                None if self.names is None else self.names.take(rows),
-            )
+            Interest(weight, share, direction.tolist(), ids(rows), scores.tolist(), names(rows))
             for weight, share, direction, rows, scores in found
-        ]
+        ], unknown
 
+    @documents_options
     def recommend_many(
-        self,
-        log: Any = None,
-        k: int = 20,
-        *,
-        seen: Seen | None = None,
-        exclude: Ids | None = None,
-        only: Ids | None = None,
+        self, log: Any = None, k: int = 20, **options: Unpack[Options]
     ) -> pl.DataFrame:
-        """A list for each user of `log`, from that log's rows alone, or for each stored user.
+        """Lists the top k items for many users.
 
-        The columns are user, rank, item, score, channel, and name if there is a catalogue.
+        Args:
+            log: Anything that `read` takes. Each of its users gets a list from that log's rows
+                alone. None gives a list for every stored user.
+            {options}
+
+        Returns:
+            A table of user, rank, item, score and channel, and name if the model has names.
+
+        Raises:
+            InputError: An option or the log is wrong, or there is no log and no stored user.
         """
         import polars as pl
 
-        return pl.concat(self.recommend_batches(log, k, seen=seen, exclude=exclude, only=only))
+        return pl.concat(self.recommend_batches(log, k, **options))
 
     def recommend_batches(
-        self,
-        log: Any = None,
-        k: int = 20,
-        *,
-        seen: Seen | None = None,
-        exclude: Ids | None = None,
-        only: Ids | None = None,
+        self, log: Any = None, k: int = 20, **options: Unpack[Options]
     ) -> Iterator[pl.DataFrame]:
-        """`recommend_many` in pieces, for results too large to hold."""
+        """Yields the table of `recommend_many` in pieces, for results too large to hold."""
+        request = request_of(k, options)
         if log is None:
-            users, histories = self.stored()
-        else:
-            log = self.read(log)
-            rows = self.item_rows(log.items.tolist())
-            users, histories = log.users, log.histories.renumbered(rows)
-            if (rows < 0).any():
-                notes.warning(
-                    f"Skipped {len(log) - len(histories.items):,} events of items that the model "
-                    f"does not know, such as {log.items.take(np.flatnonzero(rows < 0)[:1])[0]}. "
-                    f"{np.sum(histories.lengths == 0):,} users had no other, and get the fallback."
-                )
-        return self._tables(users, histories, k, self.drops(seen), self.allowed(exclude, only))
+            return self._tables(*self.stored(), request)
+        log = self.read(log)
+        rows = self.catalog.rows(log.items.tolist())
+        histories = log.histories.renumbered(rows)
+        if (rows < 0).any():
+            notes.warning(
+                f"Skipped {len(log) - len(histories.items):,} events of items that the model "
+                f"does not know, such as {log.items.take(np.flatnonzero(rows < 0)[:1])[0]}. "
+                f"{np.sum(histories.lengths == 0):,} users had no other, and get the fallback."
+            )
+        return self._tables(log.users, histories, request)
 
-    def similar_batches(
-        self, k: int = 20, *, exclude: Ids | None = None, only: Ids | None = None
-    ) -> Iterator[pl.DataFrame]:
-        """`similar` for every item, in pieces. The `user` column holds the item asked about."""
+    def similar_batches(self, k: int = 20, **options: Unpack[Options]) -> Iterator[pl.DataFrame]:
+        """Yields `similar` for every item, in pieces. `user` holds the item asked about."""
         each = Histories.of_table(np.arange(len(self.items), dtype=np.int32)[:, None])
-        return self._tables(self.items, each, k, True, self.allowed(exclude, only))
+        return self._tables(self.items, each, replace(request_of(k, options), seen="drop"))
 
     def with_catalog(self, catalog: Any) -> Recommender:
-        """The same model with names, from any table that has an item column and a name column.
+        """Returns the model with names from a file or table that has an item and a name column.
 
-        An item that it does not name keeps the name that it had.
+        An item that it does not name keeps its name. Raises InputError if it names none.
         """
-        from matchstage.data.reading.lists import read_names
-
-        names = read_names(catalog, self.items, self.record.choices)
-        if self.names is not None:
-            pairs = zip(names.tolist(), self.names.tolist(), strict=True)
-            names = Texts.of([new or old for new, old in pairs])
-        return replace(self, names=names)
+        return replace(self, catalog=self.catalog.with_source(catalog))
 
     def with_index(self, kind: str = "auto", recall: float = RECALL) -> Recommender:
-        """The same model under an index that finds `recall` of the exact top 100."""
-        retriever = reindexed(self.retriever, self.histories, kind, recall, self.drops(None))
+        """Returns the model under another index.
+
+        Args:
+            kind: auto, exact, clustered, ann, flatten or decomposition.
+            recall: The share of the exact top 100 that the index must find.
+
+        Raises:
+            InputError: That kind does not suit the model, or cannot reach the recall.
+        """
+        large.check_unchanged(self.catalog.ids.keys)
+        retriever = reindexed(
+            self.retriever, self.histories, kind, recall, self.drops(None), notes.info
+        )
         record = replace(self.record, index=kind, recall=float(recall))
         return replace(self, retriever=retriever, record=record)
 
     def without_histories(self) -> Recommender:
-        """The same model with no user ids and no events in it."""
+        """Returns the model with no user ids and no events in it. It cannot be updated."""
         return replace(self, users=None, histories=None)
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the one-file model. An earlier file is replaced only by a whole new one."""
-        archive.write(Path(path), parts.to_tree(self))
+        """Writes the model to one file. An earlier file is replaced only by a whole new one."""
+        tree = parts.to_tree(self)
+        # The catalogue's columns are top-level keys of the file.
+        archive.write(Path(path), tree.pop("catalog") | tree)
 
     def export(self, folder: str | os.PathLike[str]) -> list[str]:
-        """Write networks, item vectors, tables and ids as plain files, and return their names."""
+        """Writes networks, item vectors, tables and ids as plain files, and returns their names."""
         return export.write(Path(folder), self.items, self.retriever, self.record)
 
     def read(self, source: Any, **choices: Any) -> Interactions:
-        """Read a log the way that this model's own log was read."""
+        """Reads a log as this model's own log was read. It takes the options of `ms.read`."""
         from matchstage.data.reading.logs import read
 
-        return read(source, like=self.record.choices, **choices)
-
-    def item_rows(self, ids: list[str]) -> Ints:
-        return self.items.find(ids, self.record.choices.verbatim_items)
+        log = read(source, like=self.record.choices, **choices)
+        own = self.record.choices
+        return log if own.time or own.position or own.ordered else log.sorted()
 
     def knows(self, user: Any) -> bool:
-        """Whether it has a stored history for this user."""
+        """Returns whether the model has a stored history for this user."""
         return self.users is not None and bool(self._user_rows([user])[0] >= 0)
 
-    def _user_rows(self, users: Ids) -> Ints:
-        return self.stored()[0].find(as_ids(users, "user"), self.record.choices.verbatim_users)
-
     def drops(self, seen: Seen | None) -> bool:
+        """Returns whether a stored history's items are left out of its list."""
         return drops(seen, self.record.seen)
 
     def stored(self) -> tuple[Vocabulary, Histories]:
+        """Returns the users and their histories. Raises InputError if the model has none."""
+        large.check_unchanged(self.catalog.ids.keys)
         if self.users is None or self.histories is None:
             raise InputError(
                 "This model was saved without histories, so it knows no users. "
@@ -253,35 +285,27 @@ class Recommender:
             )
         return self.users, self.histories
 
-    def known(self, asked: Asked) -> tuple[Histories, list[list[str]]]:
-        """A row of the known items for each, and the ids of the others."""
+    def resolve(self, asked: Asked, seen: Seen | None) -> Resolved:
+        """Looks up each history's user and items, and applies the seen rule."""
         each = [as_ids(items, "items") for items, _ in asked]
         ids = list(chain.from_iterable(each))
-        histories = Histories(offsets_of(list(map(len, each))), self.item_rows(ids))
+        given = Histories(offsets_of(list(map(len, each))), self.catalog.rows(ids))
         unknown: list[dict[str, None]] = [{} for _ in asked]
-        if len(skipped := np.flatnonzero(histories.items < 0)):
-            for owner, at in zip(histories.owners[skipped].tolist(), skipped.tolist(), strict=True):
+        if len(skipped := np.flatnonzero(given.items < 0)):
+            for owner, at in zip(given.owners[skipped].tolist(), skipped.tolist(), strict=True):
                 unknown[owner][ids[at]] = None
-            histories = histories.where(histories.items >= 0)
-        if any(user is not None for _, user in asked):
+            given = given.where(given.items >= 0)
+        histories, named = given, [user is not None for _, user in asked]
+        if any(named):
             # No user has the empty id.
             rows = self._user_rows(["" if user is None else user for _, user in asked])
-            stored = self.stored()[1].take(rows)
-            histories = stored.followed_by(histories) if ids else stored
-        return histories, list(map(list, unknown))
+            stored, named = self.stored()[1].take(rows), (named & (rows < 0)).tolist()
+            histories = stored.followed_by(given) if ids else stored
+        barred = histories if self.drops(seen) else given if ids and seen is None else None
+        return Resolved(histories, barred, list(map(list, unknown)), named)
 
-    def allowed(
-        self, exclude: Ids | None, only: Ids | None, banned: Ints | None = None
-    ) -> Allowed | None:
-        """`banned` holds the rows of further items to exclude."""
-
-        def rows_of(ids: Ids, argument: str) -> Ints:
-            return (rows := self.item_rows(as_ids(ids, argument)))[rows >= 0]
-
-        if exclude is not None:
-            own = rows_of(exclude, "exclude")
-            banned = own if banned is None else np.concatenate([banned, own])
-        return Allowed.of(len(self.items), None if only is None else rows_of(only, "only"), banned)
+    def _user_rows(self, users: Ids) -> Ints:
+        return self.stored()[0].find(as_ids(users, "user"), self.record.choices.verbatim_users)
 
     def _unusable(self, histories: Histories) -> Mask:
         usable = (channel.usable(histories).offsets for channel in self.retriever.channels)
@@ -289,30 +313,37 @@ class Recommender:
         return np.asarray(offsets[1:] == offsets[:-1])
 
     def _tables(
-        self,
-        owners: Vocabulary,
-        histories: Histories,
-        k: int,
-        drop_seen: bool,
-        allowed: Allowed | None,
+        self, owners: Vocabulary, histories: Histories, request: Request
     ) -> Iterator[pl.DataFrame]:
-        k, order = min(whole_number(k, "k"), len(self.items)), owners.natural_order()
+        k, order = min(request.k, len(self.items)), owners.natural_order()
+        drop_seen, retriever = self.drops(request.seen), self.retriever
+        allowed = self.catalog.allowed(request)
         for part in batches(histories.lengths[order], k):
             rows = order[part]
-            lists = self.retriever.top_k(
-                histories.take(rows), k, drop_seen=drop_seen, allowed=allowed
-            )
-            yield lists_table(
-                lists, owners.take(rows), self.items, self.retriever.sources, self.names
-            )
+            lists = retriever.top_k(histories.take(rows), k, drop_seen=drop_seen, allowed=allowed)
+            yield lists_table(lists, owners.take(rows), self.catalog, retriever.sources)
 
 
 def load(path: str | os.PathLike[str], *, verify: bool = False) -> Recommender:
-    """Open a model file by memory map. `verify` checks every checksum even above 1 GiB."""
-    tree = archive.read(Path(path), verify=verify)
+    """Opens a model file. It needs no PyTorch.
+
+    Args:
+        path: A file from `Recommender.save` or `matchstage fit`.
+        verify: Check every checksum even if the file is over 1 GiB.
+
+    Raises:
+        InputError: The file is missing, damaged, or from a newer release.
+    """
+    return from_tree(archive.read(Path(path), verify=verify), Path(path))
+
+
+def from_tree(tree: archive.Tree, path: Path) -> Recommender:
+    """Makes a model of what `archive.read` returns. `path` is for messages."""
     if "index" in tree:
         raise InputError(f"{path} is an index alone, not a model. Open it with ms.index.load.")
     try:
-        return cast(Recommender, parts.from_tree(Recommender, tree))
+        tree["catalog"] = {key: tree.pop(key) for key in tree.keys() - parts.keys(Recommender)}
+        model: Recommender = parts.from_tree(Recommender, tree)
+        return replace(model, catalog=replace(model.catalog, choices=model.record.choices))
     except (AttributeError, KeyError, TypeError, ValueError) as error:
-        raise archive.damaged(Path(path), error) from error
+        raise archive.damaged(path, error) from error

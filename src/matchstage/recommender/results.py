@@ -1,5 +1,6 @@
 """Lists as callers receive them: one as Hits, many as a table."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from itertools import accumulate, pairwise, starmap
 from typing import TYPE_CHECKING, NamedTuple
@@ -7,9 +8,9 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from matchstage.arrays import Floats, Ints
-from matchstage.data.vocabulary import Texts
 from matchstage.index.base import NO_ITEM
-from matchstage.recommender.blend import Lists
+from matchstage.recommender.catalog import Catalog
+from matchstage.recommender.selecting import Lists
 
 if TYPE_CHECKING:
     import polars as pl
@@ -17,7 +18,7 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Hits:
-    """One list, best first."""
+    """One list, best first. `items`, `scores`, `channels`, `found_by` and `names` run in step."""
 
     items: list[str]
     scores: list[float]
@@ -30,13 +31,15 @@ class Hits:
     unknown: list[str]
     """The history's items that the model does not know, and skipped."""
     fallback: bool
-    """The model could use nothing of the history, so these are just the popular items."""
+    """True if the model could use nothing of the history, so these are the popular items."""
+    unknown_user: bool = False
+    """True if a user was given and the model has no stored history for them."""
 
     def __len__(self) -> int:
         return len(self.items)
 
     def table(self, user: str | None = None) -> pl.DataFrame:
-        """With the columns of `recommend_many`."""
+        """Returns the list with the columns of `recommend_many`, and `user` in the first."""
         each = np.arange(len(self))
         scores = np.array(self.scores, np.float32)
         names = None if self.names is None else (self.names, each)
@@ -47,12 +50,12 @@ class Hits:
 
 @dataclass(frozen=True)
 class Interest:
-    """One of a session's tastes: an eigenvector of its matrix."""
+    """One interest of a session, which is an eigenvector of its matrix, with its top items."""
 
     weight: float
     """The eigenvalue."""
     share: float
-    """Of the sum of all the positive eigenvalues."""
+    """Its share of the sum of all the positive eigenvalues."""
     direction: list[float]
     """The unit eigenvector, with the sign that points at `items`."""
     items: list[str]
@@ -62,23 +65,27 @@ class Interest:
 
 
 class Reason(NamedTuple):
+    """An item of the history, and its effect on the explained item's score."""
+
     item: str
-    """Of the history."""
     effect: float
     """How far the score falls without it."""
     channel: str
-    """The one through which most of that comes."""
+    """The channel that carries most of the effect."""
     name: str | None
 
 
 @dataclass(frozen=True)
 class Explanation:
+    """Why an item is listed for a history."""
+
     item: str
     score: float | None
     """None if the model can use nothing of the history, and lists the popular items."""
     reasons: list[Reason]
     """The largest effect first."""
     unknown: list[str]
+    """The history's items that the model does not know, and skipped."""
 
     def table(self, named: bool) -> pl.DataFrame:
         import polars as pl
@@ -89,28 +96,31 @@ class Explanation:
 
 
 def lists_as_hits(
-    lists: Lists, items: Texts, sources: list[str], names: Texts | None, unknown: list[list[str]],
-    fallback: list[bool],
-) -> list[Hits]:  # fmt: skip
+    lists: Lists,
+    catalog: Catalog,
+    sources: list[str],
+    remarks: Iterable[tuple[list[str], bool, bool]],
+) -> list[Hits]:
+    """`remarks` has each list's `unknown`, `fallback` and `unknown_user`."""
     real = lists.rows != NO_ITEM
     rows, found = lists.rows[real], lists.found[real].tolist()
     givers = {bits: [s for at, s in enumerate(sources) if bits >> at & 1] for bits in {*found}}
     ids, scores, found_by = (
-        items.take(rows),
+        catalog.ids.take(rows),
         lists.scores[real].tolist(),
         [givers[b] for b in found],
     )
     channels = [sources[source] for source in lists.sources[real].tolist()]
-    named = None if names is None else names.take(rows)
+    named = catalog.names_of(rows)
     parts = starmap(slice, pairwise(accumulate(real.sum(1).tolist(), initial=0)))
     return [
-        Hits(ids[at], scores[at], channels[at], found_by[at], named and named[at], skipped, popular)
-        for at, skipped, popular in zip(parts, unknown, fallback, strict=True)
+        Hits(ids[at], scores[at], channels[at], found_by[at], named and named[at], *remark)
+        for at, remark in zip(parts, remarks, strict=True)
     ]
 
 
 def lists_table(
-    lists: Lists, owners: list[str], items: Texts, sources: list[str], names: Texts | None
+    lists: Lists, owners: list[str], catalog: Catalog, sources: list[str]
 ) -> pl.DataFrame:
     real = lists.rows != NO_ITEM
     owner, place = np.nonzero(real)
@@ -121,10 +131,10 @@ def lists_table(
     return _table(
         (owners, owner),
         place,
-        (items.take(distinct), item),
+        (catalog.ids.take(distinct), item),
         lists.scores[real],
         (sources, lists.sources[real]),
-        None if names is None else (names.take(distinct), item),
+        None if (names := catalog.names_of(distinct)) is None else (names, item),
     )
 
 

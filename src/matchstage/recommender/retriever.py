@@ -4,16 +4,20 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from matchstage.arrays import Floats, Ints, runs
+from matchstage.arrays import Floats, Ints, Mask, runs
 from matchstage.data.histories import Histories
+from matchstage.data.outliers import without_strays
+from matchstage.errors import InputError
 from matchstage.index.base import NO_ITEM, Top
-from matchstage.index.batches import thread_runs
-from matchstage.index.exact import ExactIndex
+from matchstage.index.batches import split_for_threads
 from matchstage.index.filters import Allowed, Filter
 from matchstage.machine import in_parallel
 from matchstage.ragged import Ragged
-from matchstage.recommender.blend import Blend, Lists
+from matchstage.recommender.blend import Blend
+from matchstage.recommender.candidates import MOST_CHANNELS, retrieve
 from matchstage.recommender.channel import Channel
+from matchstage.recommender.selecting import Lists, filled, select
+from matchstage.storage import large
 from matchstage.storage.parts import saved
 
 RESULTS_AT_ONCE = 2**19
@@ -22,10 +26,18 @@ EVENTS_AT_ONCE = 2**23
 
 @dataclass(frozen=True, eq=False)
 class Retriever:
+    """A fitted model that works on item numbers. `Recommender` puts ids around it."""
+
     channels: list[Channel] = saved("channels", Channel)
     fallback: Channel = saved("fallback", Channel)
     blend: Blend | None = saved("blend", Blend, default=None)
-    """Without one there is a single channel, whose scores stand."""
+    """None if there is a single channel, whose own scores then order the list."""
+    usual_times: tuple[int, int] | None = saved("usual_times", tuple, default=None)
+    """A history's time outside this range is stray."""
+
+    def __post_init__(self) -> None:
+        if len(self.channels) > MOST_CHANNELS:
+            raise InputError(f"A model can blend {MOST_CHANNELS} channels at most.")
 
     @property
     def sources(self) -> list[str]:
@@ -34,72 +46,74 @@ class Retriever:
     @property
     def popularity(self) -> Floats:
         """Each item's recent share of the users."""
-        assert isinstance(self.fallback.index, ExactIndex)
         return self.fallback.index.bias
 
+    @property
+    def has_vectors(self) -> bool:
+        return any(channel.index.has_vectors for channel in self.channels)
+
     def __len__(self) -> int:
-        """The size of the catalogue."""
+        """Returns the number of items."""
         return len(self.fallback.index)
 
     def top_k(
-        self, histories: Histories, k: int, *, drop_seen: bool, allowed: Allowed | None = None
-    ) -> Lists:
-        """The top k for each history, where every item of the histories is known."""
-        k = min(k, len(self))
+        self, histories: Histories, k: int, *, drop_seen: bool = False,
+        barred: Ragged | None = None, allowed: Allowed | None = None,
+    ) -> Lists:  # fmt: skip
+        """Returns the top k for each history. Every item of the histories must be known.
 
-        def rank_part(part: Ints) -> Lists:
-            batch = histories if len(part) == len(histories) else histories.take(part)
-            return self._rank(batch, k, Filter(allowed, batch if drop_seen else None))
+        `drop_seen` bars each history's own items. `barred` bars just some of its events instead.
+        """
+        large.check_unchanged(self.popularity)
+        k, histories = min(k, len(self)), without_strays(histories, self.usual_times)
 
-        parts = in_parallel(rank_part, thread_runs(len(histories)))
+        def for_part(part: Ints) -> Lists:
+            batch, where = histories, Filter(allowed, barred)
+            if len(part) < len(histories):
+                batch, where = batch.take(part), where.take(part)
+            return self._lists(batch, k, Filter(allowed, batch) if drop_seen else where)
+
+        parts = in_parallel(for_part, split_for_threads(len(histories)))
         return (
             parts[0] if len(parts) == 1 else Lists(*map(np.concatenate, zip(*parts, strict=True)))
         )
 
-    def _rank(self, histories: Histories, k: int, where: Filter) -> Lists:
+    def _lists(self, histories: Histories, k: int, where: Filter) -> Lists:
         if self.blend is None:
-            lists = self._rank_alone(histories, k, where)
+            lists, found = (
+                Lists.empty(len(histories), k),
+                self.channels[0].search(histories, k, where),
+            )
+            lists.rows[found.rows], lists.scores[found.rows] = found.top
+            lists.found[:] = 1
         else:
-            lists = self.blend.rank(self.channels, histories, k, where)
+            retrieved = retrieve(self.channels, histories, k, where)
+            candidates = self.blend.describe(self.channels, histories, retrieved)
+            scores = self.blend.score(candidates, drops_all(histories, where.barred))
+            lists = select(candidates, scores, k)
+        self._fill(lists, histories, where)
+        return lists
+
+    def _fill(self, lists: Lists, histories: Histories, where: Filter) -> None:
+        """Fills the short lists from the fallback, in place."""
         rows, scores, sources, found = lists
-        if len(short := np.flatnonzero(rows[:, -1] == NO_ITEM)):
-            missing, own = rows == NO_ITEM, Top(rows[short], scores[short])
-            barred = Ragged.of_table(own.rows)
-            if where.barred is not None:
-                barred = barred.followed_by(
-                    Ragged(where.barred.offsets, where.barred.values).take(short)
-                )
-            blank = self.fallback.encoder.encode(histories.take(short))
-            popular = self.fallback.index.search(blank, k, Filter(where.allowed, barred))
-            rows[short], scores[short] = _filled(own, popular)
-            sources[missing], found[missing] = len(self.channels), 1 << len(self.channels)
-        return lists
-
-    def _rank_alone(self, histories: Histories, k: int, where: Filter) -> Lists:
-        (channel,), lists = self.channels, Lists.empty(len(histories), k)
-        rows, queries = channel.ask(histories)
-        if len(rows):
-            where = where if len(rows) == len(histories) else where.take(rows)
-            lists.rows[rows], lists.scores[rows] = channel.index.search(queries, k, where)
-        lists.found[:] = 1
-        return lists
+        if not len(short := np.flatnonzero(rows[:, -1] == NO_ITEM)):
+            return
+        missing, own = rows == NO_ITEM, Top(rows[short], scores[short])
+        barred = Ragged.of_table(own.rows)
+        if where.barred is not None:
+            barred = barred.followed_by(where.barred.bare.take(short))
+        blank = self.fallback.encoder.encode(histories.take(short))
+        popular = self.fallback.index.search(blank, rows.shape[1], Filter(where.allowed, barred))
+        rows[short], scores[short] = filled(own, popular)
+        sources[missing], found[missing] = len(self.channels), 1 << len(self.channels)
 
 
-def _filled(own: Top, popular: Top) -> Top:
-    """Each list continued with popular items, scored below its own."""
-    counts = (own.rows != NO_ITEM).sum(1, keepdims=True)
-    lowest = np.take_along_axis(own.scores, np.maximum(counts - 1, 0), 1)
-    lowest = np.where(counts > 0, lowest, 0)
-    # A popular score is at most 1. The gap grows with the scores so that float32 keeps it.
-    below = lowest - np.maximum(np.abs(lowest), 1) * (2 - popular.scores)
-    scores = np.where(counts > 0, below, popular.scores)
-    places = np.arange(own.rows.shape[1]) - counts
-    return Top(
-        np.where(places < 0, own.rows, np.take_along_axis(popular.rows, places, 1)),
-        np.where(places < 0, own.scores, np.take_along_axis(scores, places, 1)),
-    )
+def drops_all(histories: Histories, barred: Ragged | None) -> Mask:
+    """Marks the histories of which every event is barred."""
+    return np.asarray(histories.lengths == (-1 if barred is None else barred.lengths))
 
 
 def batches(lengths: Ints, k: int) -> list[Ints]:
-    """Row numbers in runs whose histories and lists fit in little memory."""
+    """Splits row numbers into runs whose histories and lists fit in little memory."""
     return runs(lengths / EVENTS_AT_ONCE + k / RESULTS_AT_ONCE, 1)

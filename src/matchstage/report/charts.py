@@ -40,7 +40,7 @@ def charts(comparison: Comparison) -> dict[str, str]:
 
     def against_time(axes: Axes) -> None:
         for name, one in models.items():
-            mean, low, high = one.metrics[comparison.figure]
+            mean, low, high = one.metrics[comparison.metric]
             seconds, errors = max(one.fit_seconds, SHORTEST_SECONDS), [[mean - low], [high - mean]]
             axes.errorbar(seconds, mean, errors, fmt="o", color=colour[name], capsize=3)
             axes.annotate(name, (seconds, mean), (7, 0), textcoords="offset points", va="center")

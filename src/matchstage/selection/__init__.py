@@ -1,1 +1,1 @@
-"""Choosing among models and settings: compare and tune."""
+"""Chooses among models and settings: compare and tune."""

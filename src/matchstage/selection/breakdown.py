@@ -1,4 +1,4 @@
-"""One model's lists on the test cases, looked at from several sides."""
+"""Breaks one model's results down by target, history length, popularity and k."""
 
 import time
 from itertools import pairwise
@@ -19,19 +19,19 @@ POPULARITIES = ("popular", "middling", "rare")
 
 
 def by_targets(rows: Ints, cases: Cases, k: int, parts: dict[str, Mask]) -> dict[str, Group]:
-    """The same lists, with only each part's targets counted. Empty parts are left out."""
+    """Scores the same lists against each part's targets alone. Empty parts are left out."""
     groups = {}
     for name, targets in parts.items():
         if len(some := cases.only(targets)):
             hits = metrics.hits_of(rows[np.unique(cases.targets.owners[targets]), :k], some.targets)
-            figures = metrics.per_case(hits, some.targets.lengths, k)
-            values = {f"{key}@{k}": figures[key] for key in ("ndcg", "recall")}
+            found = metrics.per_case(hits, some.targets.lengths, k)
+            values = {f"{key}@{k}": found[key] for key in ("ndcg", "recall")}
             groups[name] = Group(len(some), intervals.named_means(values, some.users))
     return groups
 
 
 def length_parts(cases: Cases) -> dict[str, Mask]:
-    """Targets by the quarter of history lengths that their case is in."""
+    """Groups the targets by the quartile of their history's length."""
     lengths = cases.lengths[cases.targets.owners]
     tops = np.unique(np.quantile(cases.lengths, [0.25, 0.5, 0.75, 1], method="lower")).tolist()
     return {
@@ -45,12 +45,12 @@ def popularity_parts(cases: Cases, train: Interactions) -> dict[str, Mask]:
     counts = train.popularity()
     order, thirds = np.argsort(-counts, kind="stable"), np.full(len(counts) + 1, -1)
     thirds[order] = 3 * (np.cumsum(counts[order]) - counts[order]) // counts.sum()
-    third = thirds[np.minimum(cases.targets.items, len(counts))]
+    third = thirds[np.minimum(cases.targets.values, len(counts))]
     return {name: third == at for at, name in enumerate(POPULARITIES)}
 
 
 def recall_by_k(retriever: Retriever, cases: Cases, drop_seen: bool) -> dict[int, float]:
-    """The share of all of a case's targets, so that the curve never falls."""
+    """Returns the share of all targets found at each k, so that the curve never falls."""
     cases = cases.spread(DEEP_CASES)
     _, hits = metrics.listed(retriever, cases, DEPTHS[-1], drop_seen)
     return {k: float(np.mean(hits[:, :k].sum(1) / cases.targets.lengths)) for k in DEPTHS}

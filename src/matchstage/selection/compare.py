@@ -1,4 +1,4 @@
-"""Several models on one split."""
+"""Compares several models on one split."""
 
 import logging
 import time
@@ -12,24 +12,23 @@ import numpy as np
 
 from matchstage import machine
 from matchstage.arrays import Floats, Ints
-from matchstage.data.reading.lists import read_names
 from matchstage.data.reading.logs import read
-from matchstage.data.vocabulary import Texts
 from matchstage.errors import InputError, whole_number
 from matchstage.evaluation import intervals, metrics
 from matchstage.evaluation.cases import Cases
 from matchstage.evaluation.holdout import Holdout
 from matchstage.evaluation.intervals import Estimate
-from matchstage.index.calibration.choosing import EXACT_ITEMS
-from matchstage.models.auto.settings import Auto, members
-from matchstage.models.base import Job, Model
+from matchstage.models.auto.members import members
+from matchstage.models.auto.model import Auto
+from matchstage.models.base import Job, Model, build_recommender
 from matchstage.models.cooccurrence import Cooccurrence
 from matchstage.models.devices import check_device
 from matchstage.models.popular import Popular
 from matchstage.models.registry import as_model
 from matchstage.models.repeat import Repeat
-from matchstage.models.training.neural import GET_TORCH, Neural, can_train
-from matchstage.recommender.record import Seen, drops
+from matchstage.models.training.neural import INSTALL_TORCH_HINT, Neural, can_train
+from matchstage.recommender.catalog import Catalog
+from matchstage.recommender.request import Seen, drops
 from matchstage.selection import breakdown
 from matchstage.selection.comparison import Comparison, Result, Sample
 from matchstage.selection.splitting import named_holdout
@@ -53,9 +52,25 @@ def compare(
     device: str = "cpu",
     cluster: Workers | None = None,
 ) -> Comparison:
-    """Fit `models` and the simple baselines on one part of the log, and test them on the rest.
+    """Fits `models` and the simple baselines on one part of a log, and tests them on the rest.
 
-    By default the models are `auto` and, at their defaults, those that it would try.
+    Args:
+        log: Anything that `read` takes or returns.
+        models: Names or settings. By default `auto`, and the models that it would try.
+        split: What is held out: auto, users, sessions, last, time, or a period as in time:30d.
+        k: NDCG at this length decides which model is best.
+        seen: "keep" or "drop" a history's own items. By default, as the log suggests.
+        catalog: A file or table of the items' names, for the sample lists.
+        seed: Chooses the split, and seeds every fit.
+        threads: The most threads to use. By default, every core.
+        device: The PyTorch device that networks train on.
+        cluster: From `cluster.connect`, to run the fits there.
+
+    Returns:
+        Each model's metrics and times, with a verdict. `write_report` makes a page of it.
+
+    Raises:
+        InputError: An argument is wrong, or the log cannot be split that way.
     """
     if isinstance(models, str | Model):
         raise InputError(f"models takes a list. Write [{models!r}].")
@@ -70,7 +85,7 @@ def compare(
     drop_seen = drops(seen, "keep" if train.repeats else "drop")
     if not len(cases := holdout.cases(drop_seen)):
         raise InputError("Every target is a repeat, and seen items are dropped. Pass --seen keep.")
-    names = None if catalog is None else read_names(catalog, train.items, log.choices)
+    items = Catalog.of(train, catalog)
     notes.info(f"Testing on {holdout.description}: {len(cases):,} cases.")
 
     def test(model: Model) -> tuple[Result, Floats, Ints] | InputError:
@@ -79,22 +94,22 @@ def compare(
         except InputError as error:
             return error
 
-    results, figures, lists, left_out = {}, {}, {}, {}
+    results, ndcgs, lists, left_out = {}, {}, {}, {}
     with machine.threads(threads):
-        entrants = _entrants(asked, holdout, split_named=str(split).lower() != "auto")
-        tests = (cluster or ThisMachine()).map(test, list(entrants.values()), device)
-        for name, found in zip(entrants, tests, strict=True):
+        tested = _models_to_test(asked, holdout, split_named=str(split).lower() != "auto")
+        tests = (cluster or ThisMachine()).map(test, list(tested.values()), device)
+        for name, found in zip(tested, tests, strict=True):
             if not isinstance(found, InputError):
-                results[name], figures[name], lists[name] = found
-                notes.info(f"{name}: NDCG@{k} {figures[name].mean():.4f}")
+                results[name], ndcgs[name], lists[name] = found
+                notes.info(f"{name}: NDCG@{k} {ndcgs[name].mean():.4f}")
             elif results:
                 left_out[name] = str(found)
                 notes.warning(f"{name} is left out. {found}")
             else:
                 # Even popular items failed, so the fault is not one model's.
                 raise found
-    order = sorted(results, key=lambda name: -figures[name].mean())
-    gaps: dict[str, Floats] = {name: figures[name] - figures[order[0]] for name in order}
+    order = sorted(results, key=lambda name: -ndcgs[name].mean())
+    gaps: dict[str, Floats] = {name: ndcgs[name] - ndcgs[order[0]] for name in order}
     return Comparison(
         log=f"{Path(log.source).name}: {log!r}",
         split=holdout.description,
@@ -102,44 +117,47 @@ def compare(
         cases=len(cases),
         users=cases.user_count,
         k=k,
-        unknown_share=float(np.mean(cases.targets.items >= len(train.items))),
+        unknown_share=float(np.mean(cases.targets.values >= len(train.items))),
         models={
             name: replace(results[name], difference=gap)
             for name, gap in intervals.named_means(gaps, cases.users).items()
         },
-        samples=_samples(cases, {name: lists[name] for name in order}, train.items, names),
+        samples=_samples(cases, {name: lists[name] for name in order}, items),
         left_out=left_out,
     )
 
 
-def _entrants(asked: list[Model] | None, holdout: Holdout, split_named: bool) -> dict[str, Model]:
-    """By name, and by settings too where a model comes with others than its defaults."""
+def _models_to_test(
+    asked: list[Model] | None, holdout: Holdout, split_named: bool
+) -> dict[str, Model]:
+    """Returns the models to test, by name. A name lists any settings that are not the defaults."""
     if asked is None:
         if not can_train():
-            notes.info(f"PyTorch is not installed, so the networks are left out. {GET_TORCH}")
+            notes.info(
+                f"PyTorch is not installed, so the networks are left out. {INSTALL_TORCH_HINT}"
+            )
         tried = [type(model)() for model in members(holdout.train, holdout.kind)]
         asked = [*(one for one in tried if can_train() or not isinstance(one, Neural)), Auto()]
-    entrants = {}
+    tested = {}
     for model in (Popular(), *[Repeat()] * holdout.train.repeats, Cooccurrence(), *asked):
         start = type(model)(preset=model.preset).model_dump()
         changes = [f"{key}={to}" for key, to in model.model_dump().items() if to != start[key]]
         name = " ".join([model.name, *["paper"] * (model.preset == "paper"), *changes])
         # A split that was asked for says how the model will be used.
         follows = isinstance(model, Auto) and model.split == "auto" and split_named
-        entrants[name] = model.model_copy(update={"split": holdout.kind}) if follows else model
-    return entrants
+        tested[name] = model.model_copy(update={"split": holdout.kind}) if follows else model
+    return tested
 
 
 def _test(model: Model, job: Job, cases: Cases, k: int) -> tuple[Result, Floats, Ints]:
-    """The result, each case's deciding figure, and the start of each list."""
+    """Fits and tests one model. Returns its result, each case's NDCG, and the top of each list."""
     if model.sequential and not job.log.ordered:
         raise InputError("The log has no order. If its rows are in order, pass --ordered.")
     if can_train() and isinstance(model, Neural | Auto):
         # Or the first network's time would include importing torch.
         import_module("matchstage.models.training.loop")
     started = time.perf_counter()
-    fitted = model.recommender(job)
-    retriever = (fitted if len(fitted.items) <= EXACT_ITEMS else fitted.with_index()).retriever
+    retriever = build_recommender(job, model.learn, model.record(job), job.log).retriever
     seconds, cutoffs = time.perf_counter() - started, sorted({k, metrics.CUTOFF})
     rows, hits = metrics.listed(retriever, cases, cutoffs[-1], job.drop_seen)
     values, repeats = metrics.at_cutoffs(hits, cases.targets.lengths, cutoffs), cases.repeats()
@@ -159,16 +177,12 @@ def _test(model: Model, job: Job, cases: Cases, k: int) -> tuple[Result, Floats,
     return result, values[f"ndcg@{k}"], rows[:, :SAMPLE_ITEMS]
 
 
-def _samples(
-    cases: Cases, lists: dict[str, Ints], items: Texts, names: Texts | None
-) -> list[Sample]:
-    """A short history, a middling one and a long one, whatever the models made of them."""
+def _samples(cases: Cases, lists: dict[str, Ints], items: Catalog) -> list[Sample]:
+    """Picks a short, a medium and a long history, however well the models did on them."""
 
     def shown(rows: Ints) -> list[str]:
-        ids = items.take(rows)
-        return (
-            ids if names is None else [n or i for n, i in zip(names.take(rows), ids, strict=True)]
-        )
+        ids = items.ids.take(rows)
+        return [name or id_ for name, id_ in zip(items.names_of(rows) or ids, ids, strict=True)]
 
     by_length = np.argsort(cases.lengths, kind="stable")
     samples = []

@@ -5,18 +5,18 @@ from typing import Any, NamedTuple
 
 from matchstage.evaluation.holdout import ENOUGH_USERS
 from matchstage.evaluation.intervals import Estimate
-from matchstage.recommender.record import Seen
+from matchstage.recommender.request import Seen
 
 
 class Group(NamedTuple):
-    """Some of the cases or of the targets."""
+    """The metrics on some of the cases or of the targets."""
 
     cases: int
     metrics: dict[str, Estimate]
 
 
 class Sample(NamedTuple):
-    """One case, in items' names where there are any."""
+    """One test case to show. Items go by their names where they have any."""
 
     history: list[str]
     """Its latest items."""
@@ -26,24 +26,26 @@ class Sample(NamedTuple):
 
 @dataclass(frozen=True)
 class Result:
-    """One model's."""
+    """What a comparison found for one model."""
 
     metrics: dict[str, Estimate]
     difference: Estimate
-    """From the best model in the deciding figure, case by case."""
+    """Its paired difference from the best model, in the deciding metric."""
     fit_seconds: float
     latency_ms: float
     """The median for one list."""
     channels: list[str]
     recall_by_k: dict[int, float]
     targets: dict[str, Group]
-    """Repeats and new items apart."""
+    """The metrics on repeats and on new items, apart."""
     by_length: dict[str, Group]
     by_popularity: dict[str, Group]
 
 
 @dataclass(frozen=True)
 class Comparison:
+    """What `compare` found. `verdict` says it in a sentence, and `models` has the details."""
+
     log: str
     split: str
     seen: Seen
@@ -51,7 +53,7 @@ class Comparison:
     users: int
     k: int
     unknown_share: float
-    """Of the targets, those that the training part lacks. They are misses for every model."""
+    """The share of targets that the training part lacks. They are misses for every model."""
     models: dict[str, Result]
     """Best first."""
     samples: list[Sample]
@@ -59,7 +61,7 @@ class Comparison:
     """The models that could not be fitted, and why."""
 
     @property
-    def figure(self) -> str:
+    def metric(self) -> str:
         return f"ndcg@{self.k}"
 
     @property
@@ -90,7 +92,7 @@ class Comparison:
         return said
 
     def table(self) -> tuple[list[str], list[list[str]]]:
-        """A header and a row for each model, as text."""
+        """Returns a header and a row for each model, as text."""
         k, parts = self.k, list(self.models[self.best].targets)
         parts = parts if len(parts) > 1 else []
         header = ["model", f"NDCG@{k}", "against the best", f"Recall@{k}"]
@@ -98,7 +100,7 @@ class Comparison:
         return header, [
             [
                 name,
-                "{:.4f} ({:.3f} to {:.3f})".format(*one.metrics[self.figure]),
+                "{:.4f} ({:.3f} to {:.3f})".format(*one.metrics[self.metric]),
                 "" if name == self.best else "{:+.4f} ({:+.3f} to {:+.3f})".format(*one.difference),
                 *(
                     f"{metrics[f'recall@{k}'].mean:.4f}"
@@ -111,12 +113,12 @@ class Comparison:
         ]
 
     def as_dict(self) -> dict[str, Any]:
-        """Without the samples, which are users' histories."""
-        said = {"verdict": self.verdict, "best": self.best, "figure": self.figure}
+        """Returns plain data for JSON, without the samples, which are users' histories."""
+        said = {"verdict": self.verdict, "best": self.best, "metric": self.metric}
         return said | {key: _plain(part) for key, part in vars(self).items() if key != "samples"}
 
     def _mean(self, name: str) -> float:
-        return self.models[name].metrics[self.figure].mean
+        return self.models[name].metrics[self.metric].mean
 
 
 def _plain(part: Any) -> Any:

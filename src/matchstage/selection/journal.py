@@ -1,4 +1,4 @@
-"""A search's trials on disk, so that it can go on after an interruption."""
+"""Keeps a search's trials on disk, so that it can go on after an interruption."""
 
 import json
 import os
@@ -14,7 +14,7 @@ from matchstage.models.base import Model
 
 
 def fingerprint(model: Model, holdout: Holdout, seed: int) -> str:
-    """Trials count only for the same data, split, fixed settings and seed."""
+    """Names a study, so that trials count only for the same data, split, settings and seed."""
     about = model.name, model.model_dump_json(), sorted(model.model_fields_set), seed
     return json.dumps([*about, holdout.train.digest(), holdout.kept.digest()])
 

@@ -1,4 +1,4 @@
-"""The split that compare and tune are asked for."""
+"""Parses the split that compare and tune are asked for, and makes it."""
 
 from datetime import timedelta
 from typing import cast, get_args
@@ -16,6 +16,8 @@ def named_holdout(log: Interactions, split: str, seed: int) -> Holdout:
             f"There is no split {split!r}. Choose auto, users, sessions, last, time or time:30d."
         )
     period = timedelta(seconds=seconds(length, "time:")) if colon else None
+    # Only sessions take the order of a log that gives none from its rows.
+    log = (log if name == "sessions" else log.sorted()).cleaned
     if name == "auto":
         return suited_holdout(log, seed)
     return hold_out(log, cast(Kind, name), seed, period)

@@ -1,4 +1,4 @@
-"""One trial of a search. It needs no study, so it can run on another machine."""
+"""Runs one trial of a search. It needs no study, so it can run on another machine."""
 
 import time
 from dataclasses import replace
@@ -14,9 +14,9 @@ from matchstage.models.base import Job, Model
 
 class Outcome(NamedTuple):
     cycles: dict[int, float]
-    """A network's validation figure after each."""
+    """A network's validation metric after each cycle."""
     error: Exception | None = None
-    figure: float = 0.0
+    ndcg: float = 0.0
     seconds: float = 0.0
     settings: dict[str, Any] | None = None
 
@@ -24,15 +24,15 @@ class Outcome(NamedTuple):
 def run_trial(
     start: Model, job: Job, cases: Cases, done: list[FrozenTrial], changes: dict[str, Any]
 ) -> Outcome:
-    """A network is given up once it is behind the median of the trials `done`."""
+    """Fits and tests one set of settings. A network is pruned once it is behind the median."""
     pruner = optuna.pruners.MedianPruner(n_startup_trials=4, n_warmup_steps=2)
     rivals = optuna.create_study(direction="maximize", pruner=pruner)
     rivals.add_trials(done)
     trial, cycles, started = rivals.ask(), {}, time.monotonic()
 
-    def watch(cycle: int, figure: float) -> None:
-        cycles[cycle] = figure
-        trial.report(figure, cycle)
+    def watch(cycle: int, ndcg: float) -> None:
+        cycles[cycle] = ndcg
+        trial.report(ndcg, cycle)
         if trial.should_prune():
             raise optuna.TrialPruned(f"it was behind at cycle {cycle}")
 
@@ -41,6 +41,6 @@ def run_trial(
         fitted = model.learn(replace(job, watch=watch))
     except (optuna.TrialPruned, InputError) as error:
         return Outcome(cycles, error)
-    figure = fitted.figure(job.log, cases, job.drop_seen)
-    settings = model.settled(fitted).model_dump(mode="json")
-    return Outcome(cycles, None, figure, time.monotonic() - started, settings)
+    ndcg = fitted.ndcg(job.log, cases, job.drop_seen)
+    settings = model.settled(job, fitted).model_dump(mode="json")
+    return Outcome(cycles, None, ndcg, time.monotonic() - started, settings)

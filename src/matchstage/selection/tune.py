@@ -1,4 +1,4 @@
-"""A search of one model's settings, on Optuna."""
+"""Searches one model's settings with Optuna."""
 
 import logging
 import math
@@ -17,11 +17,19 @@ from matchstage.errors import InputError, whole_number
 from matchstage.evaluation import metrics
 from matchstage.evaluation.cases import Cases
 from matchstage.evaluation.holdout import ENOUGH_USERS
-from matchstage.models.base import LEARNING_SHARE, REFIT_GROWTH, Job, Model
+from matchstage.models.base import (
+    LEARNING_SHARE,
+    REFIT_GROWTH,
+    Fitted,
+    Job,
+    Model,
+    build_recommender,
+)
 from matchstage.models.budget import Deadline, Duration, OutOfTime
 from matchstage.models.registry import as_model
 from matchstage.models.space import Between, Space
 from matchstage.models.training.neural import Neural
+from matchstage.recommender.catalog import Catalog
 from matchstage.recommender.recommender import Recommender
 from matchstage.selection.journal import fingerprint, finished, open_study
 from matchstage.selection.splitting import named_holdout
@@ -42,15 +50,29 @@ def tune(
     trials: int | None = None,
     split: str = "auto",
     journal: str | os.PathLike[str] | None = None,
+    catalog: Any = None,
     seed: int = 0,
     threads: int | None = None,
     device: str = "cpu",
     cluster: Workers | None = None,
 ) -> Recommender:
-    """Choose settings on a held-out part of the log, and fit the best on all of it.
+    """Chooses a model's settings on a held-out part of a log, and fits the best on all of it.
 
-    The model as given is the first trial, and the settings that it was given stay. There are 30
-    `trials` unless a `budget` ends the search. Those in the `journal` file are not run again.
+    Args:
+        log: Anything that `read` takes or returns.
+        model: A name or settings. It is the first trial, and settings that were given stay fixed.
+        budget: A time limit for the search and the last fit, such as "10m".
+        trials: How many settings to try. By default 30, or as many as `budget` allows.
+        split: What is held out: auto, users, sessions, last, time, or a period as in time:30d.
+        journal: A file to keep the trials in. Those already there are not run again.
+        catalog: A file or table of the items' names.
+        seed: Chooses the split and the trials, and seeds every fit.
+        threads: The most threads to use. By default, every core.
+        device: The PyTorch device that networks train on.
+        cluster: From `cluster.connect`, to run the trials there.
+
+    Raises:
+        InputError: An argument is wrong, or the model has nothing to tune on this log.
     """
     deadline = Deadline.after(budget).share(LEARNING_SHARE)
     start = as_model(model)
@@ -58,15 +80,14 @@ def tune(
     most = None if most is None else whole_number(most, "trials")
     log, seed = start.prepared(read(log)), whole_number(seed, "seed", least=0)
     space, holdout = _space(start, log), named_holdout(log, split, seed)
+    items = Catalog.of(log, catalog)
     job = Job(holdout.train, not holdout.train.repeats, seed, device, quiet=True)
     if not len(cases := holdout.cases(job.drop_seen)):
         raise InputError(f"{log.source} leaves nothing to tune on. Choose another --split.")
     study = open_study(journal, fingerprint(start, holdout, seed))
     notes.info(f"Tuning {', '.join(space)} on {holdout.description}: {len(cases):,} cases.")
-    if cases.user_count < ENOUGH_USERS:
-        notes.warning(
-            f"With {cases.user_count} users to test on, the best settings are mostly luck."
-        )
+    if (users := holdout.testable_users(job.drop_seen)) < ENOUGH_USERS:
+        notes.warning(f"With {users} users to test on, the best settings are mostly luck.")
     if done := finished(study):
         notes.info(f"Going on from {len(done)} earlier trials in {journal}.")
     with machine.threads(threads):
@@ -85,18 +106,17 @@ def tune(
         )
         last = deadline if isinstance(tuned, Neural) else Deadline()
         whole = replace(job, log=log, drop_seen=not log.repeats, deadline=last)
-        # This machine has more cores than a task gets, but perhaps no GPU.
-        fitted: Recommender
-        (fitted,) = (ThisMachine() if device == "cpu" else workers).map(
-            tuned.recommender, [whole], device
-        )
-        figures: dict[str, Any] = {
-            metrics.METRIC: best.value,
-            f"untuned {metrics.METRIC}": done[0].value,
-        }
-        figures |= {"trials": len(done), "cases": len(cases)}
-        record = replace(fitted.record, validation=figures)
-        return replace(fitted, record=record).with_index()
+        validation: dict[str, Any] = {metrics.METRIC: best.value}
+        validation |= {f"untuned {metrics.METRIC}": done[0].value}
+        validation |= {"trials": len(done), "cases": len(cases)}
+
+        def learn(job: Job) -> Fitted:
+            # This machine has more cores than a task gets, but perhaps no GPU.
+            where = ThisMachine() if device == "cpu" else workers
+            fitted: list[Fitted] = list(where.map(tuned.learn, [job], device))
+            return replace(fitted[0], validation=validation)
+
+        return build_recommender(whole, learn, tuned.record(whole), log, items)
 
 
 def _space(model: Model, log: Interactions) -> Space:
@@ -113,7 +133,7 @@ def _round(
     study: optuna.Study, start: Model, space: Space, cases: Cases, job: Job, end: Deadline,
     workers: Workers, count: int,
 ) -> bool:  # fmt: skip
-    """Run `count` trials at once, and say whether there was time for them."""
+    """Runs `count` trials at once. Returns whether there was time for them."""
     done, deadline = finished(study), end.share(1 / (1 + REFIT_GROWTH))
     if done:
         seconds = study.best_trial.user_attrs["seconds"]
@@ -136,16 +156,16 @@ def _round(
 def _tell(
     study: optuna.Study, trial: optuna.Trial, changes: dict[str, Any], found: Outcome
 ) -> bool:
-    """Returns whether the trial had time."""
+    """Records a trial's outcome. Returns whether the trial had time."""
     number = len(finished(study)) + 1
     label = " ".join(f"{key}={value}" for key, value in changes.items()) or "as given"
-    for cycle, figure in found.cycles.items():
-        trial.report(figure, cycle)
+    for cycle, ndcg in found.cycles.items():
+        trial.report(ndcg, cycle)
     if found.error is None:
         trial.set_user_attr("seconds", found.seconds)
         trial.set_user_attr("settings", found.settings)
-        study.tell(trial, found.figure)
-        notes.info(f"Trial {number}: {METRIC} {found.figure:.4f} ({label})")
+        study.tell(trial, found.ndcg)
+        notes.info(f"Trial {number}: {METRIC} {found.ndcg:.4f} ({label})")
     elif not changes:
         raise found.error
     elif not isinstance(found.error, OutOfTime):
@@ -163,5 +183,5 @@ def _suggest(trial: optuna.Trial, key: str, span: Between | tuple[Any, ...]) -> 
 
 
 def _rounded(changes: dict[str, Any]) -> dict[str, Any]:
-    """What is printed is what is fitted."""
+    """Rounds settings to three digits, so that what is printed is what is fitted."""
     return {key: float(f"{v:.3g}") if isinstance(v, float) else v for key, v in changes.items()}

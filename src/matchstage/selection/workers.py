@@ -1,4 +1,4 @@
-"""Who runs the fits of a comparison or a search."""
+"""Runs the fits of a comparison or a search, on this machine or on a cluster."""
 
 from collections.abc import Callable, Iterable, Sequence
 from typing import Protocol
@@ -6,7 +6,7 @@ from typing import Protocol
 
 class Workers(Protocol):
     def width(self, device: str) -> int:
-        """How many fits run at once."""
+        """Returns how many fits run at once."""
         ...
 
     def map[T, R](self, work: Callable[[T], R], parts: Sequence[T], device: str) -> Iterable[R]: ...

@@ -1,13 +1,15 @@
-"""One model with its standing bans, and its answer to each kind of request."""
+"""Answers each kind of request from one model."""
 
 from collections import defaultdict
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from matchstage.errors import InputError
 from matchstage.recommender.recommender import Recommender
+from matchstage.recommender.request import Request
 from matchstage.recommender.results import Hits, Interest
 from matchstage.serve import schema
 from matchstage.serve.schema import Refusal
@@ -15,16 +17,14 @@ from matchstage.serve.search import matching
 
 
 class Answers:
-    """Never changed, so a request sees one model and one list of bans from start to end."""
+    """A model with its banned items. It never changes, so a request sees one of each throughout."""
 
     def __init__(self, model: Recommender, sha256: str, banned: list[str]) -> None:
-        rows = model.item_rows(banned)
-        self.model, self.sha256, self._banned = model, sha256, np.unique(rows[rows >= 0])
-        self._allowed = model.allowed(None, None, self._banned)
+        self.model, self.sha256 = replace(model, catalog=model.catalog.banning(banned)), sha256
         self._has_interests = any(channel.form == "matrix" for channel in model.retriever.channels)
 
     def warm(self) -> None:
-        """Compile and load what the first requests would otherwise wait for."""
+        """Compiles and loads what the first requests would otherwise wait for."""
         item = self.model.items.take(np.zeros(1, int))
         users = [] if self.model.users is None else self.model.users.take(np.zeros(1, int))
         whose: list[dict[str, Any]] = [{}, {"items": item}, *({"user": user} for user in users)]
@@ -33,17 +33,13 @@ class Answers:
         self.search(schema.Search(q="a"))
 
     def lists(self, requests: Sequence[schema.Recommend]) -> list[schema.Listed]:
-        """Requests with no filter of their own are ranked together."""
+        """Requests with the same options are ranked together."""
         groups, answers = defaultdict(list), dict[int, schema.Listed]()
         for at, one in enumerate(requests):
-            own = at if one.exclude or one.only is not None else None
-            groups[one.k, self.model.drops(one.seen), own].append(at)
-        for (k, drop_seen, own), places in groups.items():
-            allowed, first = self._allowed, requests[places[0]]
-            if own is not None:
-                allowed = self.model.allowed(first.exclude, first.only, self._banned)
+            groups[repr(one.options)].append(at)
+        for places in groups.values():
             asked = [(requests[at].items, requests[at].user) for at in places]
-            found = self.model.answer(asked, k, drop_seen, allowed)
+            found = self.model.answer(asked, Request(**requests[places[0]].options))
             answers.update(zip(places, map(_listed, found), strict=True))
         return [answers[at] for at in range(len(requests))]
 
@@ -66,7 +62,7 @@ class Answers:
 
     def explain(self, request: schema.Explain) -> schema.Explained:
         self.check(request)
-        if self.model.item_rows([request.item.strip()])[0] < 0:
+        if self.model.catalog.rows([request.item.strip()])[0] < 0:
             raise Refusal(404, "item: the model does not know it.", "item")
         try:
             found = self.model.explain(
@@ -87,17 +83,14 @@ class Answers:
         self.check(request)
         if not self._has_interests:
             raise Refusal(409, "This model makes no matrix, so it has no interests.")
-        (history, (unknown,)), model = self.model.known([(request.items, request.user)]), self.model
-        allowed = model.allowed(request.exclude, request.only, self._banned)
-        found = model.interests_of(
-            history, request.count, request.k, model.drops(request.seen), allowed
-        )
+        asked, options = (request.items, request.user), Request(**request.options)
+        found, unknown = self.model.interests_of(asked, options, request.count)
         return {"interests": list(map(_interest, found)), "unknown": unknown}
 
     def search(self, request: schema.Search) -> schema.Found:
-        rows, names = matching(self.model, request.q, request.k), self.model.names
+        rows = matching(self.model, request.q, request.k)
         entries = [{"item": item} for item in self.model.items.take(rows)]
-        return {"items": _with_names(entries, names and names.take(rows))}
+        return {"items": _with_names(entries, self.model.catalog.names_of(rows))}
 
     def about(self) -> schema.About:
         model = self.model
@@ -107,7 +100,7 @@ class Answers:
             "channels": model.retriever.sources[:-1],
             "items": len(model.items),
             "users": len(model.users or ()),
-            "excluded": len(self._banned),
+            "excluded": len(model.catalog.banned),
             "seen": model.record.seen,
             "interests": self._has_interests,
         }
@@ -116,8 +109,12 @@ class Answers:
 def _listed(hits: Hits) -> schema.Listed:
     each = zip(hits.items, hits.scores, hits.channels, strict=True)
     entries = [{"item": item, "score": score, "channel": by} for item, score, by in each]
-    items = _with_names(entries, hits.names)
-    return {"items": items, "unknown": hits.unknown, "fallback": hits.fallback}
+    return {
+        "items": _with_names(entries, hits.names),
+        "unknown": hits.unknown,
+        "fallback": hits.fallback,
+        "unknown_user": hits.unknown_user,
+    }
 
 
 def _interest(one: Interest) -> schema.Interest:

@@ -144,10 +144,7 @@ def _parse(route: Route, text: bytes) -> Any:
         raise Refusal.of(error.errors(include_input=False, include_url=False)[0]) from None
     except UnicodeError:
         raise Refusal(400, "query: it is not UTF-8.", "query") from None
-    if not isinstance(request, schema.Similar):
-        return request
-    filters: dict[str, Any] = {"exclude": request.exclude, "only": request.only or None}
-    return schema.Recommend(items=[request.item], k=request.k, seen="drop", **filters)
+    return request.as_recommend() if isinstance(request, schema.Similar) else request
 
 
 def _headers(route: Route | None, status: int, size: int) -> list[tuple[bytes, bytes]]:

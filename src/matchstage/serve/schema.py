@@ -1,5 +1,6 @@
-"""What requests and answers look like. Validation and the OpenAPI document both read this."""
+"""The types of requests and answers. Validation and the OpenAPI document both read this."""
 
+from collections.abc import Iterable
 from typing import Annotated, Any, NotRequired, TypedDict
 
 from pydantic import (
@@ -9,20 +10,20 @@ from pydantic import (
     Field,
     StringConstraints,
     WithJsonSchema,
+    create_model,
 )
 
-from matchstage.recommender.record import Seen
+from matchstage.recommender.request import OPTIONS, Seen
 
-LONGEST_LIST = 10_000
+LONGEST_LIST = OPTIONS["k"].metadata["most"]
 LONGEST_HISTORY = 20_000
-LONGEST_FILTER = 250_000
 LONGEST_BATCH = 1_000
 MOST_RESULTS = 250_000
-"""In all the lists of one batch."""
+"""The most items in all the lists of one batch."""
 
 
 def _number(value: Any) -> Any:
-    """To JSON, 20.0 is an integer, and true and "20" are not."""
+    """Refuses true and "20". Pydantic's strict mode would also refuse 20.0, an integer in JSON."""
     if isinstance(value, bool | str):
         raise ValueError("it must be a number")
     return value
@@ -31,7 +32,6 @@ def _number(value: Any) -> Any:
 Id = Annotated[str, WithJsonSchema({"type": ["string", "number"]})]
 Count = Annotated[int, Field(ge=1, le=LONGEST_LIST)]
 StrictCount = Annotated[Count, BeforeValidator(_number)]
-Ids = Annotated[list[Id], Field(max_length=LONGEST_FILTER, fail_fast=True)]
 
 
 class Request(BaseModel):
@@ -41,26 +41,40 @@ class Request(BaseModel):
     )
 
 
+def _options(names: Iterable[str], *, in_url: bool = False) -> Any:
+    """Returns a base class with these options of a list, for a JSON body or for a URL's query."""
+    fields: dict[str, Any] = {}
+    for name in names:
+        kind: Any = OPTIONS[name].type
+        default, (meaning, ids, most) = OPTIONS[name].default, OPTIONS[name].metadata.values()
+        if ids and in_url:
+            kind, default, meaning = list[str], [], "One id each time. " + meaning.split(". ")[0]
+        elif ids:
+            kind = Annotated[list[Id], Field(max_length=most, fail_fast=True)] | None
+        elif kind is int:
+            kind = Annotated[int, Field(ge=1, le=most)]
+            kind = kind if in_url else Annotated[kind, BeforeValidator(_number)]
+        fields[name] = kind, Field(default, description=meaning)
+    return create_model("Options", __base__=Request, **fields)
+
+
 class Whose(Request):
     items: list[Id] = Field(default_factory=list, max_length=LONGEST_HISTORY, fail_fast=True)
     """A history, oldest first. It follows the stored one of `user`."""
     user: Id | None = None
-    seen: Seen | None = None
-    """Whether the history's own items may return. By default, as learned by `fit`."""
 
 
-class Recommend(Whose):
-    k: StrictCount = 20
-    exclude: Ids | None = None
-    only: Ids | None = None
-    """An empty list allows nothing."""
+class Recommend(_options(OPTIONS), Whose):  # type: ignore[misc]
+    @property
+    def options(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in OPTIONS}
 
 
 class Batch(Request):
     requests: list[Recommend] = Field(max_length=LONGEST_BATCH, fail_fast=True)
 
 
-class Explain(Whose):
+class Explain(_options(["seen"]), Whose):  # type: ignore[misc]
     item: Id
     k: StrictCount = 10
 
@@ -70,12 +84,13 @@ class Interests(Recommend):
     count: Annotated[int, Field(ge=1, le=32), BeforeValidator(_number)] = 3
 
 
-class Similar(Request):
+class Similar(_options((name for name in OPTIONS if name != "seen"), in_url=True)):  # type: ignore[misc]
     item: str
-    k: Count = 20
-    exclude: list[str] = Field(default_factory=list)
-    only: list[str] = Field(default_factory=list)
-    """Left out, every item is allowed."""
+
+    def as_recommend(self) -> Recommend:
+        """A URL cannot hold an empty list, so that stands for an option which was left out."""
+        options = {name: value for name, value in self if name in OPTIONS and value != []}
+        return Recommend(items=[self.item], seen="drop", **options)
 
 
 class Search(Request):
@@ -101,6 +116,7 @@ class Listed(TypedDict):
     items: list[Hit]
     unknown: list[str]
     fallback: bool
+    unknown_user: bool
 
 
 class Results(TypedDict):
@@ -162,7 +178,7 @@ class Refusal(Exception):
 
     @classmethod
     def of(cls, fault: Any) -> Refusal:
-        """From one of pydantic's errors."""
+        """Converts one of pydantic's errors."""
         field = ".".join(str(part)[:60] for part in fault["loc"]) or "body"
         status = 400 if fault["type"] == "json_invalid" else 422
         return cls(status, f"{field}: {fault['msg']}.", field)

@@ -14,11 +14,13 @@ def matching(model: Recommender, query: str, k: int) -> Ints:
         # The kernel ignores case in ASCII only, so other letters are tried in the usual cases.
         forms = {form.encode().lower() for form in (word, word.lower(), word.upper(), word.title())}
         found = np.zeros(len(rows), bool)
-        for texts in filter(None, (model.items, model.names)):
+        for texts in filter(None, (model.items, model.catalog.names)):
             for form in forms:
                 _mark_matches(*texts.arrays, np.frombuffer(form, np.uint8), rows, found)
         rows = rows[found]
-    priority = model.retriever.popularity[rows] + 2 * (rows == model.item_rows([query.strip()])[0])
+    priority = model.retriever.popularity[rows] + 2 * (
+        rows == model.catalog.rows([query.strip()])[0]
+    )
     if len(rows) > k:
         best = np.argpartition(-priority, k)[:k]
         rows, priority = rows[best], priority[best]

@@ -203,7 +203,7 @@ class Watcher:
         excluded = self._state.excluded = sorted(set().union(*(f.ids for f in self._excludes)))
         self._state.held = sum(len(file.ids - file.listed) for file in self._excludes)
         self.publisher.publish(self._state, self._copy)
-        rows = self.model.item_rows(excluded).tolist()
+        rows = self.model.catalog.rows(excluded).tolist()
         unknown = [id_ for id_, row in zip(excluded, rows, strict=True) if row < 0]
         if unknown and len(unknown) != self._unknown_count:
             some = some_of(unknown)

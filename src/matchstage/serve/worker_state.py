@@ -18,12 +18,11 @@ from multiprocessing import Pipe
 from multiprocessing.connection import Connection
 from multiprocessing.reduction import recv_handle, send_handle
 from pathlib import Path
-from typing import Any, BinaryIO, cast
+from typing import Any, BinaryIO
 
-from matchstage.errors import InputError
-from matchstage.recommender.recommender import Recommender
+from matchstage.recommender.recommender import Recommender, from_tree
 from matchstage.serve.answers import Answers
-from matchstage.storage import archive, parts
+from matchstage.storage import archive
 
 if sys.platform == "win32":
     from msvcrt import get_osfhandle as _to_handle
@@ -126,14 +125,7 @@ def load_copy(copy: BinaryIO, name: str, verify: bool = False) -> Recommender:
 
         fileno, name = copy.fileno, copy.name
 
-    class Source(Path):
-        def open(self, *_: Any, **__: Any) -> Any:
-            return Reader(copy.fileno(), 0, access=mmap.ACCESS_READ)
-
-    try:
-        tree = archive.read(Source(name), verify=verify, shared=True)
-        return cast(Recommender, parts.from_tree(Recommender, tree))
-    except InputError:
-        raise
-    except (AttributeError, KeyError, TypeError, ValueError) as error:
-        raise archive.damaged(Path(name), error) from error
+    if not os.fstat(copy.fileno()).st_size:
+        raise archive.damaged(Path(name), ValueError("it is empty"))
+    reader = Reader(copy.fileno(), 0, access=mmap.ACCESS_READ)
+    return from_tree(archive.read_file(reader, Path(name), verify, shared=True), Path(name))

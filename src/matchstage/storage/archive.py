@@ -27,7 +27,8 @@ from matchstage.storage.atomic import locked, replacing
 type Tree = dict[str, Any]
 """Nested dicts and lists whose leaves are JSON values, arrays or bytes (ONNX graphs)."""
 
-FORMAT = 1
+FORMAT = 2
+"""Format 2 only adds keys. A file without one gets the default that its field declares."""
 MANIFEST = "manifest.json"
 VERIFIED_BYTES = 2**30
 """A file up to this size is read into memory and verified. A larger one is memory-mapped."""
@@ -101,6 +102,11 @@ def read(path: Path, *, verify: bool = False, shared: bool = False) -> Tree:
         file = path.open("rb")
     except OSError as error:
         raise InputError(f"Cannot open {path}: {error.strerror}.") from error
+    return read_file(file, path, verify, shared)
+
+
+def read_file(file: Any, path: Path, verify: bool, shared: bool) -> Tree:
+    """Does the work of `read` on an open file, and closes it. `path` is for messages."""
     try:
         with file, zipfile.ZipFile(file) as archive:
             whole = memoryview(large.MappedFile(file)) if shared else _contents(file, verify)

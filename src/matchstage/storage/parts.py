@@ -18,6 +18,11 @@ def saved(key: str | None, read: Callable[..., Any] | None = None, **options: An
     return field(metadata={"key": key, "read": read}, **options)
 
 
+def keys(kind: Any) -> dict[str, str]:
+    """Returns the name of each stored field of a dataclass, by its key."""
+    return {key: entry.name for entry in fields(kind) if (key := entry.metadata["key"])}
+
+
 def to_tree(part: Any) -> Any:
     """Returns a dataclass's saved fields, with its `kind` if it is one of several."""
     if isinstance(part, list | tuple):
@@ -25,8 +30,11 @@ def to_tree(part: Any) -> Any:
     if not is_dataclass(part):
         return part
     kind = {"kind": part.kind} if hasattr(part, "kind") else {}
-    stored = [entry for entry in fields(part) if entry.metadata["key"]]
-    return kind | {entry.metadata["key"]: to_tree(getattr(part, entry.name)) for entry in stored}
+    return kind | {
+        key: to_tree(getattr(part, entry.name))
+        for entry in fields(part)
+        if (key := entry.metadata["key"])
+    }
 
 
 def from_tree(read: Any, tree: Any) -> Any:

@@ -11,7 +11,7 @@ from matchstage.index.base import Queries
 @dataclass(frozen=True, eq=False, kw_only=True)
 class AnnIndex(InvertedIndex):
     kind: ClassVar[str] = "ann"
-    serves: ClassVar[tuple[str, ...]] = ("vector",)
+    query_forms: ClassVar[tuple[str, ...]] = ("vector",)
 
     def faiss_queries(self, queries: Queries) -> Floats:
         return padded(queries.linear, 1)

@@ -23,7 +23,7 @@ NORM_SAMPLE = 1_024
 @dataclass(frozen=True, eq=False, kw_only=True)
 class DecompositionIndex(InvertedIndex):
     kind: ClassVar[str] = "decomposition"
-    serves: ClassVar[tuple[str, ...]] = ("matrix",)
+    query_forms: ClassVar[tuple[str, ...]] = ("matrix",)
     depths: ClassVar[tuple[float, ...]] = (1.0, 2.0, 4.0, 8.0, 16.0, 32.0)
 
     def effort_series(self) -> list[list[Effort]]:

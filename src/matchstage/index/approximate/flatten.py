@@ -14,7 +14,7 @@ from matchstage.index.kernels.quadratic import flat_items, flat_queries
 @dataclass(frozen=True, eq=False, kw_only=True)
 class FlattenIndex(InvertedIndex):
     kind: ClassVar[str] = "flatten"
-    serves: ClassVar[tuple[str, ...]] = ("matrix",)
+    query_forms: ClassVar[tuple[str, ...]] = ("matrix",)
     lists_per_root_item: ClassVar[float] = 1.0
 
     @classmethod

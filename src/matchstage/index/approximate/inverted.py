@@ -109,7 +109,7 @@ class InvertedIndex(ApproximateIndex):
         top = Top.unfilled(batch, k)
         work = len(searches) * (len(bias) * probes / self._list_count + depth * CANDIDATE_COST)
         candidates, trusted = found.reshape(batch, -1), ceil(TRUSTED * self.k * scale)
-        arguments = *kernel_queries(queries), where.sieve, candidates, trusted
+        arguments = *kernel_queries(queries), where.arrays, candidates, trusted
         if not rescore(vectors, bias, *arguments, *top):
             short = np.flatnonzero(top.rows[:, -1] == NO_ITEM)
             deeper, more = self._probe(queries.take(short), k, where.take(short), 2 * scale)

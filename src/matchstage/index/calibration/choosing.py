@@ -32,8 +32,8 @@ def check_request(kind: str, recall: float, form: str | None = None) -> None:
         raise InputError(f"There is no index {kind!r}. Choose auto, {', '.join(INDEXES)}.")
     if isinstance(recall, bool) or not isinstance(recall, Real) or not 0 < recall <= 1:
         raise InputError(f"recall must be above 0 and at most 1, such as 0.95, not {recall!r}.")
-    if kind not in ("auto", "exact") and form is not None and form not in INDEXES[kind].serves:
-        others = ", ".join(name for name, index in INDEXES.items() if form in index.serves)
+    if kind not in ("auto", "exact") and form is not None and form not in INDEXES[kind].query_forms:
+        others = ", ".join(name for name, index in INDEXES.items() if form in index.query_forms)
         raise InputError(
             f"The {kind} index does not take {form} queries. Choose auto, {others or 'or exact'}."
         )

@@ -28,7 +28,7 @@ from matchstage.kernels import inlined
 NO_THRESHOLD = np.float32(-np.inf)
 
 
-class Pool(NamedTuple):
+class CandidateBuffer(NamedTuple):
     """Holds candidates and their scores. The caller keeps count of how many there are."""
 
     scores: Floats
@@ -36,12 +36,12 @@ class Pool(NamedTuple):
 
 
 @register_jitable
-def new_pool(size: int) -> Pool:
-    return Pool(np.empty(size + WIDTH, np.float32), np.empty(size + WIDTH, np.int32))
+def new_buffer(size: int) -> CandidateBuffer:
+    return CandidateBuffer(np.empty(size + WIDTH, np.float32), np.empty(size + WIDTH, np.int32))
 
 
 @inlined
-def add(buffer: Pool, count: int, scores: Any, entries: Any, mask: int) -> int:
+def add(buffer: CandidateBuffer, count: int, scores: Any, entries: Any, mask: int) -> int:
     """Appends the lanes that `mask` selects, and returns the new count."""
     store_masked(buffer.scores, count, scores, mask)
     store_masked(buffer.entries, count, entries, mask)
@@ -49,7 +49,9 @@ def add(buffer: Pool, count: int, scores: Any, entries: Any, mask: int) -> int:
 
 
 @inlined
-def split(buffer: Pool, count: int, threshold: Any, cut: Any, best: Pool) -> tuple[int, int]:
+def split(
+    buffer: CandidateBuffer, count: int, threshold: Any, cut: Any, best: CandidateBuffer
+) -> tuple[int, int]:
     """Drops the scores up to `threshold`, and moves those above `cut` to `best`.
 
     Returns the new counts of `buffer` and `best`.
@@ -64,7 +66,7 @@ def split(buffer: Pool, count: int, threshold: Any, cut: Any, best: Pool) -> tup
 
 
 @inlined
-def keep_above(buffer: Pool, count: int, threshold: Any) -> int:
+def keep_above(buffer: CandidateBuffer, count: int, threshold: Any) -> int:
     """Drops the scores up to `threshold`, and returns the new count."""
     kept = 0
     for at in range(0, count, WIDTH):
@@ -74,7 +76,7 @@ def keep_above(buffer: Pool, count: int, threshold: Any) -> int:
 
 
 @inlined
-def cut_for(buffer: Pool, count: int, least: int, most: int) -> tuple[Any, Any]:
+def find_threshold(buffer: CandidateBuffer, count: int, least: int, most: int) -> tuple[Any, Any]:
     """Finds (low, high) such that at least `least` scores are above low, and fewer above high.
 
     No more than `most` are above low, unless they tie at high. `count` must be `least` or more.
@@ -101,13 +103,13 @@ def cut_for(buffer: Pool, count: int, least: int, most: int) -> tuple[Any, Any]:
 
 
 @inlined
-def trim(buffer: Pool, count: int, least: int) -> tuple[int, Any]:
+def trim(buffer: CandidateBuffer, count: int, least: int) -> tuple[int, Any]:
     """Keeps about the `least` best, and the earliest among equal scores.
 
     Returns the new count, and the score that a later candidate must beat.
     """
     most = least + least // 16
-    low, high = cut_for(buffer, count, least, most)
+    low, high = find_threshold(buffer, count, least, most)
     count = keep_above(buffer, count, low)
     if count <= most:
         return count, low

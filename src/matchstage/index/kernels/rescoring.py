@@ -4,10 +4,10 @@ import numpy as np
 from numba.extending import register_jitable
 
 from matchstage.arrays import Floats, Ints
+from matchstage.hashing import new_hash_set, slot
 from matchstage.index.base import NO_ITEM
-from matchstage.index.filters import Sieve, barred_slots, passes
+from matchstage.index.filters import FilterArrays, barred_set, passes
 from matchstage.index.kernels.gradients import Scorer, new_scorer, next_four, score_four, set_query
-from matchstage.index.kernels.hashing import new_slots, slot
 from matchstage.index.kernels.ordering import write_best
 from matchstage.index.kernels.simd import prefetch
 from matchstage.kernels import inlined, kernel
@@ -18,7 +18,7 @@ PREFETCH_DISTANCE = 24
 
 @kernel
 def rescore(
-    vectors: Floats, bias: Floats, linear: Floats, matrices: Floats, filters: Sieve,
+    vectors: Floats, bias: Floats, linear: Floats, matrices: Floats, filters: FilterArrays,
     candidates: Ints, trusted: int, rows: Ints, scores: Floats,
 ) -> bool:  # fmt: skip
     """Writes each query's list from its `trusted` best candidates, which may repeat or be NO_ITEM.
@@ -29,14 +29,14 @@ def rescore(
     distinct = np.empty(candidates.shape[1], np.int32)
     best, exact = np.empty(trusted, np.int32), np.empty(trusted, np.float32)
     for query in range(len(linear)):
-        slots, count = new_slots(len(distinct)), 0
+        slots, count = new_hash_set(len(distinct)), 0
         for row in candidates[query]:
             if row != NO_ITEM and slots[slot(slots, row)] != row:
                 slots[slot(slots, row)] = distinct[count] = row
                 count += 1
         set_query(scorer, linear, matrices, query)
         write_list(scorer, vectors, bias, distinct[:count], best, exact)
-        slots, count = barred_slots(filters, query), 0
+        slots, count = barred_set(filters, query), 0
         for at, row in enumerate(best):
             if count < k and row != NO_ITEM and passes(filters, slots, row):
                 rows[query, count], scores[query, count] = row, exact[at]

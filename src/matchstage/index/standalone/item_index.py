@@ -16,7 +16,7 @@ from matchstage.index.exact import ExactIndex
 from matchstage.index.filters import EVERYTHING, Filter
 from matchstage.index.registry import INDEXES
 from matchstage.index.standalone.arguments import as_filter, as_items, as_queries
-from matchstage.storage import archive, parts
+from matchstage.storage import archive, large, parts
 
 WIDEST_MATRIX = 64
 """Above this many dimensions, an index built without queries expects vector queries."""
@@ -82,10 +82,11 @@ class ItemIndex:
                 ±1e10, or this kind of index does not take this form of query.
         """
         inner, k = self.inner, whole_number(k, "k")
+        large.check_unchanged(inner.vectors)
         items, n = inner.vectors.shape
         parsed = as_queries(queries, linear, n)
         batch = len(parsed.linear)
-        if parsed.form not in inner.serves:
+        if parsed.form not in inner.query_forms:
             check_request(inner.kind, RECALL, parsed.form)
         where = EVERYTHING
         if exclude is not None or only is not None:
@@ -141,7 +142,7 @@ def build(
         if linear is not None:
             raise InputError("linear goes with queries, and there are none.")
         # Matrix queries are harder, so calibrate on them if the index may get any.
-        forms = INDEXES.get(kind, ExactIndex).serves
+        forms = INDEXES.get(kind, ExactIndex).query_forms
         given = _queries_from_items(
             exact, forms[-1 if exact.vectors.shape[1] <= WIDEST_MATRIX else 0]
         )

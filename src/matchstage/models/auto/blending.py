@@ -1,4 +1,4 @@
-"""From fitted channels and validation cases to the channels worth keeping, and their combiners."""
+"""Trains combiners on the validation cases, and finds which channels are worth keeping."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -9,85 +9,82 @@ from matchstage.arrays import Floats
 from matchstage.evaluation.cases import Cases, evenly
 from matchstage.machine import in_parallel
 from matchstage.models.auto import combiner
-from matchstage.models.auto.combiner import Lessons
-from matchstage.models.auto.examples import Examples, with_visitors
+from matchstage.models.auto.examples import Examples, TrainingExamples, with_visitors
 from matchstage.models.budget import Deadline
 from matchstage.recommender.blend import Combiner
 from matchstage.recommender.channel import Channel
+from matchstage.recommender.describing import Describer
 
-LEAST_LESSONS = 20
-"""Users with a target among their candidates."""
+LEAST_USERS = 20
+"""A combiner needs this many users with a target among their candidates."""
 TRIAL_STEPS, FINAL_STEPS = 600, 4_000
 STEP_SECONDS = 0.002
-JUDGED_CASES = 10_000
-REAL_GAIN = 0.002
+TESTED_CASES = 10_000
+LEAST_GAIN = 0.002
 """A channel stays if the blend is worse by this share without it."""
 
 
 @dataclass(frozen=True, eq=False)
-class Study:
-    """The validation cases under one seen rule."""
+class BlendData:
+    """The validation cases under one seen rule, ready to train and test combiners on."""
 
-    judged: Examples
-    lessons: Lessons
+    test: Examples
+    training: TrainingExamples
     seed: int
 
     @classmethod
     def of(
-        cls, channels: list[Channel], traits: Floats, ordered: bool, cases: Cases, drop_seen: bool,
-        seed: int,
-    ) -> Study | None:  # fmt: skip
-        """None if there is too little to learn from."""
-        if len(cases) < LEAST_LESSONS:
+        cls, channels: list[Channel], describer: Describer, cases: Cases, drop_seen: bool, seed: int
+    ) -> BlendData | None:
+        """Returns None if there is too little to learn from."""
+        if len(cases) < LEAST_USERS:
             return None
         rng, real = np.random.default_rng(seed), len(cases)
         cases = with_visitors(cases, rng) if drop_seen else cases
-        examples = Examples.of(channels, traits, ordered, cases, drop_seen)
-        lessons = Lessons.of(examples, rng)
-        if len(np.unique(lessons.examples.users)) < LEAST_LESSONS:
+        examples = Examples.of(channels, describer, cases, drop_seen)
+        training = TrainingExamples.of(examples, rng)
+        if len(np.unique(training.examples.users)) < LEAST_USERS:
             return None
-        return cls(examples.take(evenly(real, JUDGED_CASES)), lessons, seed)
+        return cls(examples.take(evenly(real, TESTED_CASES)), training, seed)
 
-    def figure(self, kept: list[int]) -> float:
-        """Each half of the users is judged by a combiner that learned from the other."""
+    def ndcg(self, kept: list[int]) -> float:
+        """Cross-validates a blend of these channels over two halves of the users."""
 
-        def half(parts: tuple[Lessons, Examples]) -> Floats:
-            return (
-                parts[1].given_by(kept).ndcg(combiner.fit(parts[0], kept, TRIAL_STEPS, self.seed))
-            )
+        def of_fold(fold: tuple[TrainingExamples, Examples]) -> Floats:
+            return fold[1].given_by(kept).ndcg(combiner.fit(fold[0], kept, TRIAL_STEPS, self.seed))
 
-        return float(np.concatenate(in_parallel(half, self._halves)).mean())
+        return float(np.concatenate(in_parallel(of_fold, self._folds)).mean())
 
     def combiner(self, kept: list[int], deadline: Deadline) -> Combiner:
         steps = int(np.clip(deadline.left / STEP_SECONDS, TRIAL_STEPS // 3, FINAL_STEPS))
-        fitted = combiner.fit(self.lessons, kept, steps, self.seed)
-        return combiner.narrowed(fitted, *self.judged.columns(kept))
+        fitted = combiner.fit(self.training, kept, steps, self.seed)
+        return combiner.narrowed(fitted, *self.test.columns(kept))
 
     @cached_property
-    def _halves(self) -> list[tuple[Lessons, Examples]]:
-        users = self.lessons.examples.users
+    def _folds(self) -> list[tuple[TrainingExamples, Examples]]:
+        users = self.training.examples.users
         middle = np.median(np.unique(users))
         return [
             (
-                self.lessons.of_cases((users > middle) == side),
-                self.judged.take(np.flatnonzero((self.judged.users > middle) != side)),
+                self.training.of_cases((users > middle) == side),
+                self.test.take(np.flatnonzero((self.test.users > middle) != side)),
             )
             for side in (False, True)
         ]
 
 
 def worth_keeping(
-    studies: list[Study], channels: int, deadline: Deadline
+    data: list[BlendData], channels: int, deadline: Deadline
 ) -> tuple[list[int], list[float]]:
-    """Try without each channel, the dearest first. The channels left, and each study's figure."""
+    """Tries without each channel, the slowest first. Returns those left, and their NDCGs."""
     kept, before = list(range(channels)), deadline.left
-    figures = best = [study.figure(kept) for study in studies]
+    ndcgs = best = [one.ndcg(kept) for one in data]
     seconds = before - deadline.left if before < np.inf else 0
     for channel in reversed(range(channels)):
         if len(kept) == 1 or deadline.left <= seconds:
             break
         fewer = [at for at in kept if at != channel]
-        without = [study.figure(fewer) for study in studies]
-        if (np.array(without) >= (1 - REAL_GAIN) * np.array(best)).all():
-            kept, figures, best = fewer, without, np.maximum(best, without).tolist()
-    return kept, figures
+        without = [one.ndcg(fewer) for one in data]
+        if (np.array(without) >= (1 - LEAST_GAIN) * np.array(best)).all():
+            kept, ndcgs, best = fewer, without, np.maximum(best, without).tolist()
+    return kept, ndcgs

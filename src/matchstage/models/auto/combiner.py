@@ -1,115 +1,88 @@
-"""Fitting a combiner: a softmax over each case's candidates, by Adam. It needs no torch."""
+"""Trains a combiner with a softmax over each case's candidates, by Adam. It needs no torch."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from typing import NamedTuple, Self
+from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
 from matchstage.arrays import Floats, Ints, Mask
-from matchstage.models.auto.examples import Examples
+from matchstage.models.auto.examples import TrainingExamples
 from matchstage.recommender.blend import Combiner
-from matchstage.recommender.candidates import CHANNEL_FEATURES, HISTORY_FEATURES
+from matchstage.recommender.describing import Describer, channel_features
 
 HIDDEN, DEEPER = 32, 16
-SAMPLED = 48
-"""About this many of a case's other candidates stand for all of them, the likelier ones first."""
 ROWS_A_STEP = 2_048
 RATE = 0.01
 DECAY = 0.05
 ANCHOR = 0.02
-"""A pull on each list's total, so that scores are near log shares, which `explain` compares."""
+"""A penalty on each list's total, so that scores are near log shares, which `explain` needs."""
 START_SCORE = -5.0
 PASSES = 20
 AMPLE_CASES = 2_400
-"""Fewer are soon learned by heart, so the rate and the passes shrink with them."""
-NUDGE_RATE, NUDGE_PASSES = 0.002, 3
+"""Fewer cases are soon overfitted, so the rate and the passes shrink with them."""
+FINE_TUNING_RATE, FINE_TUNING_PASSES = 0.002, 3
 LEAST_SPREAD = 0.5
-"""A feature that seldom varies is not blown up."""
+"""The least standard deviation that a feature is divided by."""
 
 
 class Batch(NamedTuple):
+    """Some of the `TrainingExamples`."""
+
     offsets: Ints
     features: Floats
     context: Floats
     shifts: Floats
-    """The log of how many candidates each one stands for."""
     wanted: Floats
-    """A target's weight, or 0."""
-
-
-@dataclass(frozen=True, eq=False)
-class Lessons:
-    """The cases that have a target among their candidates, shuffled and thinned."""
-
-    examples: Examples
-    shifts: Floats
-    wanted: Floats
-
-    @classmethod
-    def of(cls, examples: Examples, rng: np.random.Generator) -> Self:
-        lists = examples.lists
-        owners, hit = lists.owners, examples.targets.holds(lists)
-        likely = np.exp(examples.candidates.features[:, : examples.channels].max(1) / 2)
-        totals = np.bincount(owners, likely, len(lists))
-        chances = np.where(hit, 1, np.minimum(SAMPLED * likely / totals[owners], 1))
-        kept = rng.random(len(chances)) < chances
-        cases = rng.permutation(np.unique(owners[hit]))
-        places = replace(lists, values=np.arange(len(hit))).where(kept).take(cases).items
-        wanted = hit[places] * examples.targets.lengths[owners[places]] ** -0.5
-        shifts = -np.log(chances[places])
-        return cls(
-            examples.where(kept).take(cases), shifts.astype(np.float32), wanted.astype(np.float32)
-        )
-
-    def __len__(self) -> int:
-        return len(self.examples)
-
-    def of_cases(self, cases: Mask) -> Lessons:
-        rows = cases[self.examples.lists.owners]
-        return Lessons(
-            self.examples.take(np.flatnonzero(cases)), self.shifts[rows], self.wanted[rows]
-        )
 
 
 def fit(
-    lessons: Lessons, kept: list[int], most_steps: int, seed: int, start: Combiner | None = None
+    training: TrainingExamples,
+    kept: list[int],
+    most_steps: int,
+    seed: int,
+    start: Combiner | None = None,
 ) -> Combiner:
-    """Over every channel's features, with zero weights for the channels not `kept`.
+    """Returns a combiner over every channel's features, with zero weights for those not `kept`.
 
-    From a `start` it moves only a little.
+    Given a `start`, it only fine-tunes that.
     """
-    rng, (offsets, *_, features, context) = np.random.default_rng(seed), lessons.examples.candidates
+    rng, candidates = np.random.default_rng(seed), training.examples.candidates
+    offsets, features, context = candidates.offsets, candidates.features, candidates.context
     means = features.mean(0, dtype=float), context.mean(0, dtype=float)
     scales = [
         (used & (np.ptp(part, 0) > 0) | (start is not None))
         / np.maximum(part.std(0, dtype=float), LEAST_SPREAD)
-        for part, used in zip((features, context), lessons.examples.columns(kept), strict=True)
+        for part, used in zip((features, context), training.examples.columns(kept), strict=True)
     ]
     features, context = (
         (part - mean.astype(np.float32)) * scale.astype(np.float32)
         for part, mean, scale in zip((features, context), means, scales, strict=True)
     )
     flat, combiner = _start(features.shape[1], context.shape[1], rng)
-    size = max(ROWS_A_STEP * len(lessons) // len(features), 1)
-    boldness = min(max(len(lessons) / AMPLE_CASES, 0.3), 1)
-    steps = min(round(boldness * PASSES) * -(-len(lessons) // size) + 100, most_steps)
-    rate, decay = boldness * RATE, DECAY
+    size = max(ROWS_A_STEP * len(training) // len(features), 1)
+    confidence = min(max(len(training) / AMPLE_CASES, 0.3), 1)
+    steps = min(round(confidence * PASSES) * -(-len(training) // size) + 100, most_steps)
+    rate, decay = confidence * RATE, DECAY
     if start is not None:
         plain = [-mean * scale for mean, scale in zip(means, scales, strict=True)]
         flat[:] = _flat(_folded(start, plain, [1 / scale for scale in scales]))
-        rate, decay, steps = NUDGE_RATE, 0, min(NUDGE_PASSES * -(-len(lessons) // size), most_steps)
+        rate, decay, steps = (
+            FINE_TUNING_RATE,
+            0,
+            min(FINE_TUNING_PASSES * -(-len(training) // size), most_steps),
+        )
     mean, square = np.zeros_like(flat), np.zeros_like(flat)
-    for step, first in enumerate(rng.integers(1 - size, len(lessons), size=steps), 1):
-        cases = slice(max(first, 0), min(first + size, len(lessons)))
+    for step, first in enumerate(rng.integers(1 - size, len(training), size=steps), 1):
+        cases = slice(max(first, 0), min(first + size, len(training)))
         ends = offsets[cases.start : cases.stop + 1]
         rows = slice(ends[0], ends[-1])
         batch = Batch(
             ends - ends[0],
             features[rows],
             context[cases],
-            lessons.shifts[rows],
-            lessons.wanted[rows],
+            training.shifts[rows],
+            training.wanted[rows],
         )
         slope = _flat(gradient(combiner, batch))
         mean += 0.1 * (slope - mean)
@@ -124,7 +97,7 @@ def _flat(combiner: Combiner) -> Floats:
 
 
 def _folded(combiner: Combiner, means: Sequence[Floats], scales: Sequence[Floats]) -> Combiner:
-    """The one that scores x as this one scores (x - mean) · scale, in features and context."""
+    """Returns the combiner that scores x as this one scores (x - mean) · scale."""
     first, of_context = (
         combiner.first * scales[0][:, None],
         combiner.of_context * scales[1][:, None],
@@ -140,17 +113,17 @@ def _folded(combiner: Combiner, means: Sequence[Floats], scales: Sequence[Floats
     return Combiner(*(np.array(part, np.float32) for part in vars(folded).values()))
 
 
-def unfitted(channels: int, traits: int) -> Combiner:
-    """The product of an item's shares in the channels, where there is nothing to fit on."""
-    features = channels + HISTORY_FEATURES + traits
-    context = channels * CHANNEL_FEATURES + HISTORY_FEATURES
-    flat, combiner = _start(features, context, np.random.default_rng(0))
-    flat[:], combiner.direct[:channels] = 0, 1
+def unfitted(describer: Describer, channels: list[str]) -> Combiner:
+    """Returns one that multiplies an item's shares in the channels, for use with no examples."""
+    names, context_names = describer.names(channels)
+    flat, combiner = _start(len(names), len(context_names), np.random.default_rng(0))
+    flat[:] = 0
+    combiner.direct[[names.index(channel_features(name)[0]) for name in channels]] = 1
     return combiner
 
 
 def narrowed(combiner: Combiner, features: Mask, context: Mask) -> Combiner:
-    """Without the zero weights of the channels that were dropped."""
+    """Returns it without the zero weights of the channels that were dropped."""
     return replace(
         combiner,
         first=combiner.first[features],
@@ -160,7 +133,10 @@ def narrowed(combiner: Combiner, features: Mask, context: Mask) -> Combiner:
 
 
 def gradient(combiner: Combiner, batch: Batch) -> Combiner:
-    """Of -Σ wanted · (log softmax(s) - ANCHOR/2 · logsumexp(s)²) at s = scores + shifts."""
+    """Returns the gradient of the loss.
+
+    That is -Σ wanted · (log softmax(s) - ANCHOR/2 · logsumexp(s)²), at s = scores + shifts.
+    """
     starts, lengths = batch.offsets[:-1], np.diff(batch.offsets)
     hidden, deeper, scores = combiner.layers(batch.offsets, batch.features, batch.context)
     scores += batch.shifts
@@ -187,7 +163,7 @@ def gradient(combiner: Combiner, batch: Batch) -> Combiner:
 
 
 def _start(features: int, context: int, rng: np.random.Generator) -> tuple[Floats, Combiner]:
-    """One array, and a combiner whose weights are views of it."""
+    """Returns one array of starting weights, and a combiner whose weights are views of it."""
     spread = (features + context) ** -0.5
     parts = [
         rng.normal(0, spread, (features, HIDDEN)),

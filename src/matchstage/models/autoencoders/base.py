@@ -37,7 +37,7 @@ AS_PUBLISHED: dict[str, Any] = {
 class Autoencoder(AutoencoderSettings, Neural):
     """A network that reconstructs a user's set of items from a part of it."""
 
-    update_pace: ClassVar[float] = 1.0
+    update_rate_scale: ClassVar[float] = 1.0
     needs: ClassVar[dict[str, tuple[str, Any]]] = dict.fromkeys(
         ["input_rate", "output_rate"], ("table_optimizer", "adagrad")
     )

@@ -41,9 +41,9 @@ class Table(Model):
     """An item's score is multiplied by (recent / overall popularity) to this power."""
 
     def learn(self, job: Job) -> Fitted:
-        return self.fitted(job.log, self.table(job, self.rise(job.log.recent)))
+        return self.fitted(job.log, self.table(job, self.trend_factors(job.log.recent)))
 
-    def rise(self, recent: recency.Popularity) -> Floats:
+    def trend_factors(self, recent: recency.Popularity) -> Floats:
         """Returns the factor by which `trend` multiplies each item's score."""
         return np.asarray(recent.trend**self.trend, np.float32)
 

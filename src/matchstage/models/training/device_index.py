@@ -16,7 +16,6 @@ from matchstage.index.kernels.quadratic import flat_queries, triangle
 from matchstage.index.kernels.topk import top_of_keys
 from matchstage.models.training.hardware import to_device
 from matchstage.recommender.channel import Channel
-from matchstage.recommender.indexing import has_vectors
 from matchstage.storage.parts import saved
 
 SCORES_AT_ONCE = 2**25
@@ -24,7 +23,7 @@ SCORES_AT_ONCE = 2**25
 
 def searched_on(channel: Channel, device: torch.device | str) -> Channel:
     """Returns the channel with its item vectors, if it has any, searched on this device."""
-    if not has_vectors(channel):
+    if not channel.index.has_vectors:
         return channel
     index = cast(ExactIndex, channel.index)
     return replace(channel, index=DeviceIndex(index.vectors, index.bias, str(device)))

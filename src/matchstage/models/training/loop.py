@@ -126,7 +126,7 @@ def fine_tune(settings: TrainingSettings, job: Job, channel: Channel) -> Channel
         trainer = settings.trainer(histories, items, hardware, rng)
         trainer.resume(histories, settings.cycles)
         trainer.restore(channel)
-        Run(settings, trainer, job, rng).cycle("Update", histories, settings.update_pace, 0)
+        Run(settings, trainer, job, rng).cycle("Update", histories, settings.update_rate_scale, 0)
         return _export(trainer, histories, items)
 
 

@@ -18,7 +18,7 @@ from matchstage.recommender.channel import Channel
 HELD_OUT_SHARE = 0.1
 HELD_OUT_USERS = range(20, 1_001)
 """Fewer users cannot tell one cycle from the next, and more only add time."""
-GET_TORCH = "In matchstage's folder, run: pip install '.[train]'"
+INSTALL_TORCH_HINT = "In matchstage's folder, run: pip install '.[train]'"
 
 
 def can_train() -> bool:
@@ -29,7 +29,7 @@ def can_train() -> bool:
 def require_torch(job: str) -> None:
     """Raises InputError, which names `job`, unless networks can be trained."""
     if not can_train():
-        raise InputError(f"{job} needs PyTorch. {GET_TORCH}")
+        raise InputError(f"{job} needs PyTorch. {INSTALL_TORCH_HINT}")
 
 
 class Neural(TrainingSettings):

@@ -34,7 +34,7 @@ class TrainingData(NamedTuple):
 class TrainingSettings(Model):
     """The settings that every network has."""
 
-    update_pace: ClassVar[float] = 0.3
+    update_rate_scale: ClassVar[float] = 0.3
     """The learning-rate scale at the start of an update's cycle."""
 
     cycles: PositiveInt = 100

@@ -110,7 +110,9 @@ function drawInterests(interests) {
 const refresh = latest(async (signal) => {
   drawHistory();
   const user = $("user").value.trim() || null;
-  const whose = { items: picked.map((entry) => entry.item), user, seen: $("keep").checked ? "keep" : "drop" };
+  // Without `seen`, the picked items are never offered back, and a user's own follow the learned rule.
+  const seen = $("keep").checked ? "keep" : undefined;
+  const whose = { items: picked.map((entry) => entry.item), user, seen };
   const { items, fallback } = await ask("recommend", { ...whose, k: SHOWN }, signal);
   const empty = user || picked.length ? "The model knows nothing of this history" : "With no history";
   $("list-note").textContent = fallback ? `${empty}: the popular items.` : "Pick one to add it to the history.";
@@ -137,7 +139,6 @@ async function start() {
   const blend = about.channels.join(" + ");
   const name = blend === about.model ? blend : `${about.model}: ${blend}`;
   $("about").textContent = `${name} · ${about.items.toLocaleString()} items`;
-  $("keep").checked = about.seen === "keep";
   $("user").hidden = !about.users;
   $("unlock").hidden = true;
   document.querySelector("main").hidden = false;

@@ -65,7 +65,7 @@ class ClusteredIndex(ApproximateIndex):
         rows, scores = Top.unfilled(len(linear), k)
         settings = effort["groups"], effort["cells"], effort["depth"], where.share, self.convexity
         work, left_over = walk.search(
-            self._arrays, settings, linear, matrices, where.sieve, rows, scores
+            self._arrays, settings, linear, matrices, where.arrays, rows, scores
         )
         if left_over:
             rest = np.flatnonzero(rows[:, 0] == walk.NEEDS_EXACT)

@@ -13,13 +13,13 @@ import numpy as np
 
 from matchstage.arrays import Floats, Ints
 from matchstage.index.approximate.clustered.tree import Tree
-from matchstage.index.filters import Sieve, barred_items, barred_slots, passes
+from matchstage.index.filters import FilterArrays, barred_items, barred_set, passes
 from matchstage.index.kernels.candidate_buffer import (
     NO_THRESHOLD,
-    Pool,
+    CandidateBuffer,
     add,
-    cut_for,
-    new_pool,
+    find_threshold,
+    new_buffer,
     split,
     trim,
 )
@@ -56,9 +56,9 @@ GROUP_COST, NODE_COST, RESCORING_COST = 8, 64, 24
 class Workspace(NamedTuple):
     """Holds the nodes that wait, the nodes being opened, and the items found."""
 
-    waiting: Pool
-    opening: Pool
-    found: Pool
+    waiting: CandidateBuffer
+    opening: CandidateBuffer
+    found: CandidateBuffer
     weights: Floats
     """The weight of each row of the open node's codes."""
 
@@ -66,14 +66,14 @@ class Workspace(NamedTuple):
 @kernel
 def search(
     arrays: Any, settings: tuple[float, float, float, float, float],
-    linear: Floats, matrices: Floats, filters: Sieve, rows: Ints, scores: Floats,
+    linear: Floats, matrices: Floats, filters: FilterArrays, rows: Ints, scores: Floats,
 ) -> tuple[int, int]:  # fmt: skip
     """Fills `rows` and `scores`. Returns the work done, and how many queries are NEEDS_EXACT."""
     group_margin, cell_margin, depth, allowed_share, least_convexity = settings
     vectors, bias, tree = arrays[0], arrays[1], Tree(*arrays[2:])
     most = min(int(rows.shape[1] * depth * MOST_WIDENING**3) + 3, len(bias))
-    (nodes, _, width), found = tree.scales.shape, new_pool(2 * most + 4 * WIDTH)
-    usual = Workspace(new_pool(nodes), new_pool(nodes), found, np.empty(width, np.float32))
+    (nodes, _, width), found = tree.scales.shape, new_buffer(2 * most + 4 * WIDTH)
+    usual = Workspace(new_buffer(nodes), new_buffer(nodes), found, np.empty(width, np.float32))
     scorer, work, left_over, k = new_scorer(width - 2, matrices), 0, 0, rows.shape[1]
     for query in range(len(linear)):
         set_query(scorer, linear, matrices, query)
@@ -81,7 +81,7 @@ def search(
         if curvature * scorer.n < least_convexity * norm:
             rows[query, 0], left_over = NEEDS_EXACT, left_over + 1
             continue
-        slots = barred_slots(filters, query)
+        slots = barred_set(filters, query)
         passed_over = (1 + len(barred_items(filters, query)) / k) / allowed_share
         widening = min(passed_over**WIDENING_POWER, MOST_WIDENING)
         wanted, space = min(int(k * depth * widening**3) + 2, most), usual
@@ -98,7 +98,7 @@ def search(
                 break
             wanted, widening = min(wanted + taken // 2, len(bias)), MOST_WIDENING
             space = Workspace(
-                usual.waiting, usual.opening, new_pool(2 * wanted + 4 * WIDTH), usual.weights
+                usual.waiting, usual.opening, new_buffer(2 * wanted + 4 * WIDTH), usual.weights
             )
         best = space.found.entries[:count]
         for at in range(count):
@@ -111,7 +111,7 @@ def search(
 @inlined
 def _search_one(
     tree: Tree, scorer: Scorer, shape: Any, margins: tuple[float, float], wanted: int,
-    filters: Sieve, slots: Ints, space: Workspace,
+    filters: FilterArrays, slots: Ints, space: Workspace,
 ) -> tuple[int, int, tuple[int, int]]:  # fmt: skip
     """Leaves one query's best items in `space.found`.
 
@@ -124,7 +124,7 @@ def _search_one(
     while True:
         least, cut = max(LEAST_OPENED, opened // 4), NO_THRESHOLD
         if waiting > 2 * least:
-            cut, _ = cut_for(space.waiting, waiting, least, 2 * least)
+            cut, _ = find_threshold(space.waiting, waiting, least, 2 * least)
         waiting, count = split(space.waiting, waiting, threshold, cut, opening)
         if not count:
             return held, work, (passed, stopped)
@@ -174,7 +174,9 @@ def _slope(tree: Tree, node: int, squared: Any, norm: Any) -> Any:
 
 
 @inlined
-def _rank_groups(tree: Tree, scorer: Scorer, norm: Any, margin: float, waiting: Pool) -> None:
+def _rank_groups(
+    tree: Tree, scorer: Scorer, norm: Any, margin: float, waiting: CandidateBuffer
+) -> None:
     """Puts every group in `waiting`, with its priority."""
     groups = tree.starts[0]
     for group in range(groups):
@@ -249,7 +251,8 @@ def _add_cells(
 
 @inlined
 def _add_items(
-    tree: Tree, cell: int, value: Any, threshold: Any, wanted: int, filters: Sieve, slots: Ints,
+    tree: Tree, cell: int, value: Any, threshold: Any, wanted: int, filters: FilterArrays,
+    slots: Ints,
     space: Workspace, held: int,
 ) -> tuple[int, Any, tuple[int, int]]:  # fmt: skip
     """Adds the cell's items that beat the threshold and pass the filter to `space.found`."""

@@ -12,7 +12,7 @@ VACANT = -1
 
 
 @register_jitable
-def new_slots(count: int) -> Ints:
+def new_hash_set(count: int) -> Ints:
     """Returns an empty hash set with room for `count` rows."""
     size = 1
     while size < 4 * count:

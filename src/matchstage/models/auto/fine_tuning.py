@@ -1,4 +1,4 @@
-"""A blend kept in step with its log. New events are a test that no channel has seen."""
+"""Fine-tunes the combiners on new events, before the channels are trained on them."""
 
 from dataclasses import replace
 
@@ -11,16 +11,17 @@ from matchstage.evaluation.cases import Cases
 from matchstage.evaluation.holdout import suited_kinds
 from matchstage.machine import in_parallel
 from matchstage.models.auto import combiner
-from matchstage.models.auto.blending import Study
+from matchstage.models.auto.blending import BlendData
 from matchstage.recommender.blend import Blend, Combiner
 from matchstage.recommender.recommender import Recommender
 
 MOST_CASES, MOST_STEPS = 2_000, 100
 
 
-def nudged(model: Recommender, log: Interactions, earlier: Ints) -> Blend | None:
-    """Its combiners after a few steps on what known users did next, if they were fitted for that.
+def fine_tuned(model: Recommender, log: Interactions, earlier: Ints) -> Blend | None:
+    """Returns the model's blend after a few steps on what known users did next.
 
+    Only a blend that was fitted to predict the next period changes.
     `earlier` is the model's row for each item of `log`, or -1.
     """
     blend, channels, record = model.retriever.blend, model.retriever.channels, model.record
@@ -35,13 +36,13 @@ def nudged(model: Recommender, log: Interactions, earlier: Ints) -> Blend | None
     past = events.where(~late)
     kept = Cases.of_sets(past, events.where(late & (past.lengths > 0)[events.owners]))
 
-    def nudge(drop_seen: bool) -> Combiner:
+    def tuned(drop_seen: bool) -> Combiner:
         start = blend.drop if drop_seen else blend.keep
         cases = (kept.unseen() if drop_seen else kept).spread(MOST_CASES)
-        study = Study.of(channels, blend.traits, blend.ordered, cases, drop_seen, record.seed)
-        if study is None:
+        data = BlendData.of(channels, blend, cases, drop_seen, record.seed)
+        if data is None:
             return start
-        return combiner.fit(study.lessons, [*range(len(channels))], MOST_STEPS, record.seed, start)
+        return combiner.fit(data.training, [*range(len(channels))], MOST_STEPS, record.seed, start)
 
-    keep, drop = in_parallel(nudge, [False, True])
+    keep, drop = in_parallel(tuned, [False, True])
     return replace(blend, keep=keep, drop=drop)

@@ -1,0 +1,132 @@
+"""Describe: gives each candidate its features. This is the second step to a blended list."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+
+from matchstage.arrays import FLOAT32, Floats, Ints, plain
+from matchstage.data.histories import Histories
+from matchstage.data.interactions import Interactions
+from matchstage.index.filters import Filter
+from matchstage.kernels import inlined, kernel
+from matchstage.recommender.candidates import DEPTH, Candidates, Retrieved
+from matchstage.recommender.channel import Channel
+from matchstage.recommender.features import OF_CANDIDATE, OF_ITEM, OF_QUERY, Batch
+from matchstage.storage.parts import saved
+
+LINEAR_SHARE = 0.01
+"""A table's score counts by its logarithm down to this share of the best, and then passes zero."""
+LEAST_LOGIT = -16.0
+FIRST_FEATURES = (
+    "seen_count", "seen_recency", "seen_days_ago", "item_popularity", "item_trend",
+    "item_repeat_rate", "history_length", "history_variety", "history_days",
+)  # fmt: skip
+"""The features of a format 1 file, which does not list them."""
+
+
+def channel_features(channel: str) -> tuple[str, str, str]:
+    """Names a channel's features. The first is of a candidate, and the others of the query.
+
+    They are: the log of the candidate's share of the channel's top 100, how evenly those 100
+    share, and the size of the best score (a table) or its lead over the last (a network).
+    """
+    return f"score_{channel}", f"flatness_{channel}", f"confidence_{channel}"
+
+
+def _known(names: list[str]) -> tuple[str, ...]:
+    if unknown := set(names).difference(OF_CANDIDATE, OF_ITEM, OF_QUERY):
+        raise ValueError(f"this release has no feature {min(unknown)!r}, which a newer one may")
+    return tuple(names)
+
+
+@dataclass(frozen=True, eq=False)
+class Describer:
+    """Computes the features that one blend uses."""
+
+    traits: Floats = saved("traits")
+    """The features that depend on the item alone: (items, features)."""
+    ordered: bool = saved("ordered")
+    """Whether the order of a history means anything."""
+    features: tuple[str, ...] = saved("features", _known, default=FIRST_FEATURES)
+    """Their names, apart from each channel's own."""
+
+    @classmethod
+    def of(cls, log: Interactions, ordered: bool) -> Self:
+        """Returns one with every feature."""
+        return cls(np.empty(0), ordered, (*OF_CANDIDATE, *OF_ITEM, *OF_QUERY)).refreshed(log)
+
+    def refreshed(self, log: Interactions) -> Self:
+        """Returns a copy whose item features come from this log."""
+        columns = [OF_ITEM[name](log) for name in self._among(OF_ITEM)]
+        return replace(self, traits=np.column_stack(columns).astype(np.float32))
+
+    def names(self, channels: Sequence[str]) -> tuple[list[str], list[str]]:
+        """Returns the names of a candidate's features, and of a query's."""
+        own = [channel_features(channel) for channel in channels]
+        of_candidate = [*(one[0] for one in own), *self._among(OF_CANDIDATE), *self._among(OF_ITEM)]
+        return of_candidate, [*(name for one in own for name in one[1:]), *self._among(OF_QUERY)]
+
+    def describe(
+        self, channels: Sequence[Channel], histories: Histories, retrieved: Retrieved
+    ) -> Candidates:
+        offsets, items, found, sources, padded, searches = retrieved
+        names, context_names = self.names([channel.name for channel in channels])
+        features = np.zeros((len(items), len(names)), np.float32)
+        context = np.zeros((len(histories), len(context_names)), np.float32)
+        for channel, (rows, queries, where, best) in zip(channels, searches, strict=True):
+            if not len(rows):
+                continue
+            if where.allowed is not None:
+                # Scores are compared with the unfiltered best, so that a filter changes none.
+                depth = min(len(channel.index), DEPTH)
+                best = channel.index.search(queries, depth, Filter(None, where.barred))
+            scores = plain(channel.index.score(queries, padded[rows]), FLOAT32)
+            score, *of_query = channel_features(channel.name)
+            columns = names.index(score), *map(context_names.index, of_query)
+            given = rows, offsets, scores, plain(best.scores, FLOAT32), channel.index.has_vectors
+            _add_channel(*given, columns, features, context)
+        batch = Batch.of(histories, self.ordered, offsets, items)
+        for name in self._among(OF_CANDIDATE):
+            features[:, names.index(name)] = OF_CANDIDATE[name](batch)
+        features[:, -self.traits.shape[1] :] = self.traits.take(items, 0)
+        for name in self._among(OF_QUERY):
+            context[:, context_names.index(name)] = OF_QUERY[name](batch)
+        return Candidates(offsets, items, found, sources, features, names, context, context_names)
+
+    def _among(self, group: dict[str, Any]) -> list[str]:
+        return [name for name in self.features if name in group]
+
+
+@inlined
+def _logit(score: Any, unit: Any, is_logit: bool) -> Any:
+    if is_logit:
+        return score
+    size = np.log(np.float32(1) + abs(score) / unit)
+    return size if score > 0 else -size
+
+
+@kernel
+def _add_channel(
+    rows: Ints, offsets: Ints, scores: Floats, best: Floats, are_logits: bool,
+    columns: tuple[int, int, int], features: Floats, context: Floats,
+) -> None:  # fmt: skip
+    """Writes one channel's features. They stay 0 for a history for which it finds nothing."""
+    score_column, flatness_column, confidence_column = columns
+    for at, query in enumerate(rows):
+        top = best[at, 0]
+        if top == -np.inf or (top <= 0 and not are_logits):
+            continue
+        unit = np.float32(LINEAR_SHARE) * top
+        peak, total, last = _logit(top, unit, are_logits), 0.0, 0.0
+        for score in best[at, :DEPTH]:
+            if score > -np.inf:
+                last = _logit(score, unit, are_logits) - peak
+                total += np.exp(last)
+        flatness = np.log(total)
+        for place in range(offsets[query + 1] - offsets[query]):
+            share = _logit(scores[at, place], unit, are_logits) - peak - flatness
+            features[offsets[query] + place, score_column] = max(share - LEAST_LOGIT, 0)
+        context[query, flatness_column] = flatness
+        context[query, confidence_column] = last if are_logits else np.log(top)

@@ -13,27 +13,37 @@ from matchstage.machine import in_parallel
 EVENTS_A_RUN = 2**20
 SCRAMBLE = 0x45D9F3B
 LOW_BITS = 2**32 - 1
+NO_KINDS = np.empty(0, np.uint8)
 
 
 def grouped(
     users: Vocabulary, items: Vocabulary, owners: Ints, touched: Ints, times: Ints | None,
-    positions: Floats | None, ordered: bool,
+    positions: Floats | None, ordered: bool, kinds: Ints | None = None,
 ) -> Histories:  # fmt: skip
     """Sorts by time, then position, and merges exact duplicates. `ordered` keeps ties in order."""
     offsets, order = by_number(plain(owners, INT32), len(users))
-    touched = touched.take(order)
+    touched, kinds = touched.take(order), None if kinds is None else kinds.take(order)
     if times is None and positions is None:
         # With no time to tell a duplicate from a second purchase, both rows stay. So does their
         # order, which a session model takes for that of the events.
-        return Histories(offsets, touched)
+        return Histories(offsets, touched, None, kinds)
     moments = np.zeros(len(order), INT64) if times is None else times.take(order)
     places = np.empty(0) if positions is None else positions[order].astype(float)
     del order
     kept, keys = np.ones(len(touched), bool), (np.array(users.keys), np.array(items.keys))
     cuts = np.unique([*np.searchsorted(offsets, np.arange(0, len(kept), EVENTS_A_RUN)), len(users)])
-    shared = offsets, moments, places, touched, *keys, ordered, kept
+    shared = (
+        offsets,
+        moments,
+        places,
+        touched,
+        NO_KINDS if kinds is None else kinds,
+        *keys,
+        ordered,
+        kept,
+    )
     in_parallel(lambda run: _sort(*run, *shared), list(pairwise(cuts)))
-    histories = Histories(offsets, touched, None if times is None else moments)
+    histories = Histories(offsets, touched, None if times is None else moments, kinds)
     return histories if kept.all() else histories.where(kept)
 
 
@@ -53,28 +63,31 @@ def by_number(numbers: Ints, count: int) -> tuple[Ints, Ints]:
 
 @kernel
 def _sort(
-    first: int, last: int, offsets: Ints, times: Ints, places: Floats, items: Ints, user_keys: Ints,
-    item_keys: Ints, ordered: bool, kept: Mask,
+    first: int, last: int, offsets: Ints, times: Ints, places: Floats, items: Ints, kinds: Ints,
+    user_keys: Ints, item_keys: Ints, ordered: bool, kept: Mask,
 ) -> None:  # fmt: skip
     """Merge-sorts the events of these users in place, and clears `kept` for duplicates."""
     for user in range(first, last):
         start, count = offsets[user], offsets[user + 1] - offsets[user]
-        # Rows of time, place, tie and item. A place is a float that is ordered by its bits.
+        # Rows of time, place, tie, and item with kind. A place is a float that is ordered by its bits.
         rows, spare = np.zeros((count, 4), np.int64), np.empty((count, 4), np.int64)
         for at in range(count):
-            rows[at, 0], rows[at, 3] = times[start + at], items[start + at]
+            kind = np.int64(kinds[start + at]) if len(kinds) else 0
+            rows[at, 0], rows[at, 3] = times[start + at], np.int64(items[start + at]) << 8 | kind
             if len(places):
                 bits = np.float64(places[start + at] + 0.0).view(np.int64)
                 rows[at, 1] = bits ^ (bits >> 63 & 2**63 - 1)
             if not ordered:
-                rows[at, 2] = _tie(user_keys[user], item_keys[items[start + at]])
+                rows[at, 2] = _tie(user_keys[user], item_keys[items[start + at]]) << 8 | kind
         width = 1 if _is_unsorted(rows) else count
         while width < count:
             for low in range(0, count, 2 * width):
                 _merge(rows, spare, low, min(low + width, count), min(low + 2 * width, count))
             rows, spare, width = spare, rows, 2 * width
         for at in range(count):
-            times[start + at], items[start + at] = rows[at, 0], rows[at, 3]
+            times[start + at], items[start + at] = rows[at, 0], rows[at, 3] >> 8
+            if len(kinds):
+                kinds[start + at] = rows[at, 3] & 255
             kept[start + at] = not at or _before(rows, at - 1, at) or rows[at, 3] != rows[at - 1, 3]
 
 

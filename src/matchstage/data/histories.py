@@ -19,6 +19,8 @@ class Histories(Ragged):
     values: Ints = saved("items")
     times: Ints | None = saved("times", default=None)
     """Since 1970, UTC."""
+    kinds: Ints | None = saved("kinds", default=None)
+    """Numbers of `Kinds`, as uint8. None if every event is of the one positive kind."""
 
     @property
     def items(self) -> Ints:

@@ -11,6 +11,7 @@ from matchstage.arrays import Floats, Ints, Mask, digest
 from matchstage.data import order, recency
 from matchstage.data.choices import Choices
 from matchstage.data.histories import DAY, Histories
+from matchstage.data.kinds import Kinds
 from matchstage.data.outliers import Limits, ends
 from matchstage.data.vocabulary import Vocabulary
 
@@ -54,6 +55,7 @@ class Interactions:
     source: str = "the log"
     left_out: dict[str, int] = field(default_factory=dict)
     """The number of the source's rows that are not events, by reason."""
+    kinds: Kinds = field(default_factory=Kinds)
     of_whole: Character | None = None
     """The character of a larger log, of which this is a part."""
     cleaned_to: Limits | None = None

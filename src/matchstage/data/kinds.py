@@ -1,0 +1,133 @@
+"""Kinds of event, such as view, cart, purchase and return, and the role of each."""
+
+import re
+import unicodedata
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from matchstage.arrays import Ints
+from matchstage.data import kind_words
+from matchstage.errors import InputError
+from matchstage.storage.parts import saved
+
+PLAIN, LOW_RATING, RETURN = "event", "low_rating", "return"
+"""The kinds of a log that has no column of them: any row, a low rating, a negative quantity."""
+FIRST_NEGATIVE = 128
+"""Kinds are numbered in a byte. Negative kinds start here, so they sort after the others."""
+OTHER_NEGATIVE = 255
+"""A negative kind that a later log has and the model does not."""
+MOST_KINDS = 127
+ENOUGH_EVENTS = 200
+"""A default target needs this many events, or this share of a small log's."""
+ENOUGH_SHARE = 0.02
+
+
+def key_of(name: str) -> str:
+    """Returns what the spellings of one kind have in common: `Add to Cart` is `addtocart`."""
+    folded = unicodedata.normalize("NFKC", name).casefold()
+    return re.sub(r"[\s_\-.:/]+", "", folded) or folded
+
+
+def name_of(spelling: str) -> str:
+    """Returns the name that a kind is shown under, such as `add_to_cart`."""
+    words = re.split(r"[\s_\-.:/]+", unicodedata.normalize("NFKC", spelling).casefold())
+    return kind_words.spelling(key_of(spelling)) or "_".join(filter(None, words)) or spelling
+
+
+@dataclass(frozen=True)
+class Kinds:
+    """The kinds of a log's events. `Histories.kinds` holds their numbers."""
+
+    positive: tuple[str, ...] = saved("positive", tuple, default=(PLAIN,))
+    """Kinds that show interest, numbered from 0, in the order of the funnel."""
+    negative: tuple[str, ...] = saved("negative", tuple, default=())
+    """Kinds whose item counts as seen and not as liked, numbered from FIRST_NEGATIVE."""
+    targets: tuple[str, ...] = saved("targets", tuple, default=())
+    """The kinds that lists should lead to. If there are none, every positive kind counts."""
+    commonest: str = saved("commonest", default=PLAIN)
+    """The kind of an event that is given without one."""
+    drops_targets: bool = saved("drops_targets", default=False)
+    """Whether items with a target or negative event are left out of their user's list."""
+
+    @classmethod
+    def number(cls, spellings: Sequence[str]) -> tuple[Kinds, Ints]:
+        """Returns the kinds that these spellings name, and the number of each spelling."""
+        names = {key_of(name): name for name in sorted(map(name_of, spellings))}
+        if len(names) > MOST_KINDS:
+            raise InputError(
+                f"There are {len(names):,} kinds of event, and the limit is {MOST_KINDS}. "
+                "Choose another column with --event-col, or ignore it with --event-col none."
+            )
+        keys = sorted(names, key=lambda key: (kind_words.depth(key), key))
+        negative = tuple(names[key] for key in keys if kind_words.is_negative(key))
+        positive = tuple(names[key] for key in keys if names[key] not in negative) or (PLAIN,)
+        kinds = cls(positive, negative, commonest=positive[0])
+        return kinds, kinds.numbers(spellings)
+
+    @property
+    def names(self) -> dict[int, str]:
+        """Each kind's name, by its number."""
+        return dict(enumerate(self.positive)) | dict(enumerate(self.negative, FIRST_NEGATIVE))
+
+    @property
+    def has_signals(self) -> bool:
+        """Whether some positive kinds are not targets."""
+        return 0 < len(self.targets) < len(self.positive)
+
+    def numbers(self, spellings: Iterable[str | None]) -> Ints:
+        """Returns each kind's number, and the commonest kind's for None.
+
+        Raises InputError for a kind that is not among these.
+        """
+        known, numbers = {key_of(name): number for number, name in self.names.items()}, []
+        for spelling in spellings:
+            if (key := key_of(self.commonest if spelling is None else spelling)) not in known:
+                raise InputError(
+                    f"There is no kind of event {str(spelling)[:60]!r}. "
+                    f"The known kinds are: {', '.join(self.names.values())}."
+                )
+            numbers.append(known[key])
+        return np.array(numbers, np.uint8)
+
+    def role(self, name: str) -> str:
+        if name in self.negative:
+            return "negative"
+        return "signal" if self.targets and name not in self.targets else "target"
+
+    def is_target(self) -> np.ndarray:
+        """Returns a mask by kind number."""
+        mask = np.zeros(256, bool)
+        mask[self.numbers(self.targets or self.positive)] = True
+        return mask
+
+    def with_targets(self, asked: str | Iterable[str] | None, counts: Ints) -> Kinds:
+        """Sets the targets and the commonest kind. `counts` has the events of each kind number.
+
+        With none `asked` for, the target is the deepest step of a known funnel with enough events.
+        """
+        counts = counts[: len(self.positive)]
+        kinds = replace(self, commonest=self.positive[int(counts.argmax())])
+        if asked is not None:
+            asked = asked.split(",") if isinstance(asked, str) else list(map(str, asked))
+            names = [self.names[number] for number in sorted({*self.numbers(asked).tolist()})]
+            if wrong := [name for name in names if name in self.negative]:
+                raise InputError(
+                    f"{wrong[0]} is a negative kind, so lists cannot lead to it. "
+                    f"Choose from: {', '.join(self.positive)}."
+                )
+            return replace(kinds, targets=tuple(names))
+        depths = np.array([kind_words.depth(key_of(name)) for name in self.positive])
+        enough = min(ENOUGH_EVENTS, ENOUGH_SHARE * counts.sum())
+        deep = [
+            step
+            for step in depths[depths > kind_words.VIEW]
+            if counts[depths == step].sum() >= enough
+        ]
+        targets = [
+            name
+            for name, step in zip(self.positive, depths, strict=True)
+            if step == max(deep, default=-1)
+        ]
+        return replace(kinds, targets=tuple(targets))

@@ -5,6 +5,7 @@ import pytest
 
 import matchstage as ms
 from matchstage.data.reading.dropped import NoEventsError, why_most_is_dropped
+from tests.events import liked
 
 
 def scored(values, column="score"):
@@ -17,7 +18,7 @@ WEIGHTS = scored([1] * 87 + [3] * 10 + [5] * 3)
 @pytest.mark.parametrize(
     ("table", "message"),
     [
-        (WEIGHTS, r"97 of 100 \(97 score below 3.5\).*taken for a rating.*--min-value"),
+        (WEIGHTS, r"97 of 100 have score below 3.5.*taken for a rating.*--min-value"),
         (scored([0, 0, 1], "quantity"), "2 quantity not above 0.*--value-col none"),
         (scored([None, None, 1], "quantity"), "2 no quantity.*--value-col none"),
         (scored([None, None, 1], "time"), "2 no time.*--time-col none"),
@@ -35,7 +36,7 @@ def test_weights_are_not_taken_for_ratings_even_if_few_would_go():
     with pytest.raises(ms.InputError, match=r"only 1, 3, 5.*--min-value 1 .*--min-value 3.5"):
         ms.read(table)
     assert len(ms.read(table, min_value=1)) == 100
-    assert len(ms.read(scored([1, 2, 3, 4, 4, 5, 5] * 20))) == 80
+    assert len(liked(ms.read(scored([1, 2, 3, 4, 4, 5, 5] * 20)))) == 80
 
 
 def test_empty_rows_headers_and_duplicates_are_no_loss(write):
@@ -43,16 +44,10 @@ def test_empty_rows_headers_and_duplicates_are_no_loss(write):
     assert (len(log), why_most_is_dropped(log)) == (1, None)
 
 
-def test_a_model_remembers_whether_its_limit_was_given(tmp_path):
-    def saved(**options):
-        ms.Popular().fit(ms.read(WEIGHTS, **options)).save(tmp_path / "model")
-        return ms.load(tmp_path / "model")
-
-    assert len(saved(min_value=3.5).read(WEIGHTS)) == 3
-    guessed = saved(force=True)
-    assert len(guessed.read(WEIGHTS, min_value=3.5)) == 3
-    with pytest.raises(ms.InputError, match="Most rows"):
-        guessed.read(WEIGHTS)
+def test_rows_below_a_given_limit_are_no_loss_in_later_files_either(tmp_path):
+    plays = WEIGHTS.rename({"score": "plays"})
+    ms.Popular().fit(ms.read(plays, min_value=4)).save(tmp_path / "model")
+    assert len(ms.load(tmp_path / "model").read(plays)) == 3
 
 
 def test_the_command_line_stops_and_writes_nothing(tmp_path, cli):

@@ -18,6 +18,7 @@ from scipy import sparse
 import matchstage as ms
 from matchstage.data.reading.factorize import factorize
 from matchstage.data.reading.lists import read_id_list, read_names
+from tests.events import liked
 from tests.logs import histories_of, log_of
 
 CLEAN = "user,item,note\n1,é,x\n1,007,\n2,é,z\n"
@@ -116,7 +117,7 @@ def test_no_text_causes_a_traceback(write, pieces):
 
 
 def test_every_row_is_accounted_for(write):
-    rows = ["1,a,2,9", "1,a,2,9", "1,a,1,10", ",b,1,9", "2,,1,9", "2,c,-1,9", "2,d,1,", ",,,"]
+    rows = ["1,a,2,9", "1,a,2,9", "1,a,1,10", ",b,1,9", "2,,1,9", "2,c,0,9", "2,d,1,", ",,,"]
     log = ms.read(write("\n".join(["CustomerID,StockCode,Quantity,time", *rows])), force=True)
     assert histories_of(log) == {"1": ["a", "a"]}
     reasons = ["empty", "no user", "no item", "Quantity not above 0", "no time", "merged duplicate"]
@@ -136,12 +137,12 @@ def test_every_row_is_accounted_for(write):
 def test_a_low_rating_is_not_a_like(write, ratings, least, kept):
     rows = [f"u;{item};{rating}" for item, rating in zip("abcd", ratings, strict=True)]
     log = ms.read(write("\n".join(["user;item;Rating", *rows])), min_value=least)
-    assert histories_of(log) == {"u": list(kept)}
+    assert (liked(log), len(log)) == (list(kept), 4)
 
 
 def test_a_stray_rating_does_not_change_the_scale():
     log = ms.read({"user": range(200), "item": range(200), "rating": [45, *[2, 4] * 99, 5]})
-    assert (log.choices.min_value, len(log)) == (3.5, 101)
+    assert (log.choices.min_value, len(liked(log))) == (3.5, 101)
 
 
 def test_a_comma_that_changes_which_rows_count_is_refused(write):
@@ -181,7 +182,7 @@ def test_one_clear_date_settles_day_and_month_for_later_files_too(write):
 def test_stored_choices_are_not_guessed_again(write):
     first = ms.read(write("user,who,item,rating\n1,x,a,9\n1,x,b,5\n"), user="who")
     later = ms.read(write("user,who,item,stars\n1,y,a,7\n1,y,b,5\n"), like=first.choices)
-    assert histories_of(later) == {"y": ["a"]}
+    assert (later.users.tolist(), liked(later)) == (["y"], ["a"])
 
 
 def test_a_later_file_may_bring_times_unless_they_were_left_out(write):
@@ -231,7 +232,7 @@ def test_order_comes_from_a_position_or_the_flag_and_never_by_accident(write):
 
 def test_movielens_files_need_no_header(write):
     log = ms.read(write("1::10::5::978300760\n1::20::2::978300761\n1::30::4::978300000\n"))
-    assert histories_of(log) == {"1": ["30", "10"]}
+    assert (histories_of(log), liked(log)) == ({"1": ["30", "10", "20"]}, ["10", "30"])
 
 
 TABLE = pl.DataFrame(
@@ -399,7 +400,7 @@ def test_huge_positions_keep_their_order(convert):
 
 @pytest.mark.parametrize("returned", ["(1)", "1-", "\u22121", "(1.5)"])
 def test_a_negative_in_accounting_style_is_not_a_purchase(write, returned):
-    assert ms.read(write(f"user,item,qty\nu,a,2\nu,b,{returned}\n")).items.tolist() == ["a"]
+    assert liked(ms.read(write(f"user,item,qty\nu,a,2\nu,b,{returned}\n"))) == ["a"]
 
 
 @pytest.mark.parametrize("line", ["71 WHITE LANTERN", "71|x", "71.0,LANTERN"])

@@ -155,7 +155,7 @@ def test_a_small_logs_choices_come_from_all_its_rows(tmp_path):
     rows = {"#": range(400), "item": ["POST", "NA", *"12" * 199], "rating": [5] * 20 + [1] * 380}
     pl.DataFrame(rows | {"price $": 1, "price €": 1}).write_parquet(log := tmp_path / "log.pq")
     spread = ms.cluster.fit(InTurn(), ms.Cooccurrence(), log, tmp_path / "c", user="#", force=True)
-    assert (len(spread.users), sorted(spread.items.tolist())) == (20, ["1", "2", "NA", "POST"])
+    assert (len(spread.users), sorted(spread.items.tolist())) == (400, ["1", "2", "NA", "POST"])
 
 
 @pytest.mark.parametrize("odd", [0, 1])
@@ -170,7 +170,8 @@ def test_a_log_that_would_lose_most_rows_stops(tmp_path):
     log = {"user": range(100), "item": ["a"] * 100, "score": [1] * 97 + [5] * 3}
     with pytest.raises(ms.InputError, match=r"97 of 100 .*--min-value"):
         read_on_cluster(log, tmp_path)
-    assert len(read_on_cluster(log, tmp_path, min_value=3.5)) == 3
+    assert len(read_on_cluster(log, tmp_path, min_value=3.5)) == 100
+    log |= {"score": [None] * 97 + [5] * 3}
     ms.Popular().fit(ms.read(log, force=True)).save(tmp_path / "m")
     with pytest.raises(ms.InputError, match="97 of 100"):
         ms.cluster.recommend(InTurn(), tmp_path / "m", log, tmp_path / "out")

@@ -96,9 +96,16 @@ class Reading:
     value: Annotated[
         str | None, _column("value", "The column of ratings or quantities, or none.")
     ] = None
+    event: Annotated[
+        str | None, _column("event", "The column of kinds, such as view or purchase, or none.")
+    ] = None
     min_value: Annotated[
         float | None,
-        typer.Option("--min-value", metavar="X", help="Keep rows with a value of at least X."),
+        typer.Option(
+            "--min-value",
+            metavar="X",
+            help="The lowest rating that is a like, or value that counts.",
+        ),
     ] = None
     time_format: Annotated[
         str | None,

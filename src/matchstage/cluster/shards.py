@@ -7,24 +7,31 @@ from the whole log.
 import logging
 import os
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
 import polars as pl
 
 from matchstage.cluster.connection import Cluster
 from matchstage.data.choices import NO_COLUMN, ROLES, ZERO_DECIMALS, Choices
 from matchstage.data.interactions import Interactions
+from matchstage.data.kinds import PLAIN, Kinds
 from matchstage.data.reading.columns import normalised
-from matchstage.data.reading.dropped import NoEventsError, describe_loss, no_events_error
+from matchstage.data.reading.dropped import (
+    NoEventsError,
+    count_negatives,
+    describe_loss,
+    no_events_error,
+)
 from matchstage.data.reading.files import files_of, is_delta_table
 from matchstage.data.reading.formats import POLARS_ERRORS, Part, scan_delta
 from matchstage.data.reading.ids import id_texts
-from matchstage.data.reading.logs import REQUIRED, events_of, open_log, roles_of
+from matchstage.data.reading.logs import REQUIRED, event_candidates, events_of, open_log, roles_of
 from matchstage.data.reading.reuse import merge_choices
 from matchstage.data.reading.sources import ROW, Source, join_parts, partition_columns
 from matchstage.errors import InputError
@@ -47,6 +54,18 @@ class Span(NamedTuple):
     rows: int
 
 
+class Outcome(NamedTuple):
+    """Holds what was found in one shard."""
+
+    left_out: Mapping[str, int]
+    choices: Choices | None = None
+    """None if the shard has no events."""
+    events: int = 0
+    kinds: frozenset[str] = frozenset()
+    negatives: Mapping[str, int] = {}
+    result: Any = None
+
+
 @dataclass
 class Shards:
     """Holds a log that has been split by user, and runs work on each shard."""
@@ -61,56 +80,72 @@ class Shards:
     """The choices come from an earlier log."""
     force: bool
     """Go on even if most rows are dropped."""
+    kinds: Kinds = field(default_factory=Kinds)
+    """The numbering that all shards use. It is complete after a `map`."""
     left_out: Counter[str] = field(default_factory=Counter)
     events: int = 0
     """This and `left_out` are known after a `map`."""
+    _kind_names: frozenset[str] = frozenset()
+    """The kinds that some event is known to have."""
 
     def map[R](self, work: Callable[[int, Interactions], R], device: str = "cpu") -> list[R]:
         """Returns `work(shard, log)` for each shard that has events.
 
-        All run again if they read ids differently. Raises InputError if most rows are dropped.
+        All run again if they read ids differently, or if one finds a new kind of event.
+        Raises InputError if most rows are dropped.
         """
 
-        def task(shard: int) -> tuple[Choices | None, Any, Any, int]:
+        def task(shard: int) -> Outcome:
             try:
                 log = self._read(shard, shard + 1)
             except NoEventsError as error:
-                return None, error.left_out, None, 0
-            return log.choices, log.left_out, work(shard, log), len(log)
+                return Outcome(error.left_out)
+            names = _kind_names(log)
+            result = (
+                work(shard, _renumbered(log, self.kinds)) if names <= self._kind_names else None
+            )
+            return Outcome(log.left_out, log.choices, len(log), names, count_negatives(log), result)
 
         while True:
             found = self.cluster.map(task, range(self.count), device)
             # If one shard has real ids that are spelled like 2.0, no other may change them to 2.
             flags: dict[str, Any] = {
-                flag: any(getattr(choices, flag) for choices, *_ in found if choices)
+                flag: any(getattr(one.choices, flag) for one in found if one.choices)
                 for flag in ("verbatim_users", "verbatim_items")
             }
-            if (agreed := replace(self.choices, **flags)) == self.choices:
+            names = self._kind_names.union(*(one.kinds for one in found))
+            agreed = replace(self.choices, **flags)
+            if (agreed, names) == (self.choices, self._kind_names):
                 break
-            self.choices = agreed
-        self.left_out = sum((Counter(left_out) for _, left_out, *_ in found), Counter())
-        self.events = sum(events for *_, events in found)
-        problem = describe_loss(self.name, self.events, self.left_out, self.choices)
+            self.choices, self._kind_names = agreed, names
+            self.kinds = Kinds.number(sorted(names))[0]
+        self.left_out = sum((Counter(one.left_out) for one in found), Counter())
+        self.events = sum(one.events for one in found)
+        negatives = sum((Counter(one.negatives) for one in found if not self.later), Counter[str]())
+        problem = describe_loss(self.name, self.events, self.left_out, self.choices, negatives)
         if problem and not self.force:
             raise InputError(problem)
-        return [result for choices, _, result, _ in found if choices]
+        return [one.result for one in found if one.choices]
 
     def detect_choices(self, rows: int) -> None:
-        """Detects the rating scale and the time format from a task's worth of users."""
+        """Detects the event column, rating scale and time format from a task's worth of users."""
         step = max(self.count * ROWS_A_TASK // rows, 1)
         for first in range(0, self.count, step):
             try:
-                self.choices = self._read(first, first + step).choices
+                log = self._read(first, first + step)
             except NoEventsError as error:
                 self.left_out.update(error.left_out)
             else:
+                self.choices, self.kinds = log.choices, log.kinds
+                self._kind_names = _kind_names(log)
                 return
         raise no_events_error(self.name, self.left_out, self.choices)
 
     def _read(self, first: int, last: int) -> Interactions:
         wanted = pl.col(SHARD).is_between(first, last, "left")
         rows = pl.scan_parquet(self.pieces, glob=False).filter(wanted).collect()
-        for role in ("value", "time", "position"):
+        has_kinds = self.choices.event not in (None, NO_COLUMN)
+        for role in ("time", "position") if has_kinds else ("value", "time", "position"):
             # Alone, the shard would be taken for a log that has no such column.
             if (column := getattr(self.choices, role)) in rows and not rows[column].count():
                 error = NoEventsError()
@@ -118,6 +153,25 @@ class Shards:
                 raise error
         source = Source(self.name, rows.drop(SHARD).with_row_index(ROW), [])
         return events_of(source, self.choices, self.later)
+
+
+def _kind_names(log: Interactions) -> frozenset[str]:
+    """Returns the kinds that the log's events have."""
+    if log.histories.kinds is None:
+        return frozenset([PLAIN])
+    used = np.flatnonzero(np.bincount(log.histories.kinds)).tolist()
+    return frozenset(log.kinds.names[number] for number in used)
+
+
+def _renumbered(log: Interactions, kinds: Kinds) -> Interactions:
+    """Returns the log with its kinds numbered as `kinds`, which include them all."""
+    own = log.histories.kinds
+    if own is None and kinds == log.kinds:
+        return log
+    table, used = np.zeros(256, np.uint8), _kind_names(log)
+    table[log.kinds.numbers(used)] = kinds.numbers(used)
+    numbers = table[np.zeros(len(log), np.uint8) if own is None else own]
+    return replace(log, kinds=kinds, histories=replace(log.histories, kinds=numbers))
 
 
 def dealt(cluster: Cluster, log: Any, given: Choices, like: Choices | None, folder: Path) -> Shards:
@@ -135,13 +189,13 @@ def dealt(cluster: Cluster, log: Any, given: Choices, like: Choices | None, fold
     count = min(max(-(-rows // ROWS_A_TASK), TASKS_A_CORE * cluster.width()), rows)
     runs = _split_rows(files, lengths, -(-rows // count))
     pieces = [folder / f"piece-{at}.parquet" for at in range(len(runs))]
-    write = partial(
-        _write_piece, path, Part(name, template.select(*named.values())), named["user"], count
-    )
+    used = template.select(*named.values(), *event_candidates(template.columns, named, choices))
+    write = partial(_write_piece, path, Part(name, used), named["user"], count)
     filled = set().union(*cluster.map(write, list(zip(runs, pieces, strict=True))))
     roles: dict[str, Any] = {
         role: named[role] if role in REQUIRED or named.get(role) in filled else NO_COLUMN
         for role in ROLES
+        if role != "event"
     }
     choices = replace(choices, **roles)
     shards = Shards(cluster, name, pieces, count, choices, like is not None, given.force)

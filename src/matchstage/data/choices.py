@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from matchstage.storage.parts import saved
 
-ROLES = ("user", "item", "time", "position", "value")
+ROLES = ("user", "item", "time", "position", "value", "event")
 NO_COLUMN = "none"
 ZERO_DECIMALS = r"^(-?\d+)[.,]0+$"
 """A whole number as a spreadsheet or pandas may write it, such as 17850.0."""
@@ -22,15 +22,22 @@ class Choices:
     time: str | None = saved("time", default=None)
     position: str | None = saved("position", default=None)
     value: str | None = saved("value", default=None)
+    event: str | None = saved("event", default=None)
     min_value: float | None = saved("min_value", default=None)
     guessed_min_value: bool = saved("guessed_min_value", default=False)
     """`min_value` was worked out from a rating scale, and the user did not give it."""
+    unrated: float | None = saved("unrated", default=None)
+    """The rating, such as 0, that stands for "not rated"."""
     time_format: str | None = saved("time_format", default=None)
     encoding: str | None = saved("encoding", default=None)
     ordered: bool = saved("ordered", default=False)
     """The order of the rows is the order of the events."""
     timeless: bool = saved("timeless", default=False)
     """The time column was left out on purpose, so none is looked for in later files."""
+    eventless: bool = saved("eventless", default=False)
+    """The same for the event column."""
+    not_events: tuple[str, ...] = saved("not_events", tuple, default=())
+    """Columns that are named like an event column, and were found to hold something else."""
     verbatim_users: bool = saved("verbatim_users", default=False)
     verbatim_items: bool = saved("verbatim_items", default=False)
     """The column has real ids spelled like `2.0` or `NA`, so its ids are kept as written."""

@@ -8,6 +8,7 @@ from matchstage.data.choices import NO_COLUMN
 from matchstage.errors import InputError
 
 RATINGS = "rating ratings stars score"
+VAGUE_EVENTS = "type kind"
 # A later group counts only where no column is in an earlier one: an invoice stands in for the
 # user only in a log that has no customer.
 USUAL_NAMES: dict[str, list[str]] = {
@@ -25,6 +26,11 @@ USUAL_NAMES: dict[str, list[str]] = {
     ],
     "position": ["position pos seq sequence step"],
     "value": [RATINGS, "quantity qty count playcount plays weight value"],
+    "event": [
+        "eventtype eventname event eventkind eventaction actiontype actionname action useraction"
+        " behaviortype behaviourtype behavior behaviour btag interactiontype interaction"
+        " feedbacktype feedback activitytype activity " + VAGUE_EVENTS
+    ],
     "name": ["name title itemname productname producttitle", "description label"],
 }
 ID_ENDINGS = ("id", "code", "no", "number", "key")
@@ -38,6 +44,11 @@ def normalised(name: str) -> str:
 def is_rating(name: str) -> bool:
     """Says whether a column has one of the usual names for ratings."""
     return normalised(name) in RATINGS.split()
+
+
+def is_vague(name: str) -> bool:
+    """Says whether a usual name for the event column is just as usual for other things."""
+    return normalised(name) in VAGUE_EVENTS.split()
 
 
 def candidates(role: str, columns: Sequence[str], given: str | None = None) -> list[str]:

@@ -1,5 +1,6 @@
 """Counts the rows that are dropped from a log, and stops a log that would lose most of them."""
 
+from collections import Counter
 from collections.abc import Mapping
 
 import numpy as np
@@ -8,6 +9,7 @@ import polars as pl
 from matchstage.arrays import Mask
 from matchstage.data.choices import ROLES, Choices
 from matchstage.data.interactions import Interactions
+from matchstage.data.kinds import FIRST_NEGATIVE, LOW_RATING
 from matchstage.errors import InputError
 
 EMPTY, REPEATED_HEADER, MERGED = "empty", "repeated header", "merged duplicate"
@@ -49,17 +51,39 @@ def no_events_error(source: str, left_out: Mapping[str, int], choices: Choices) 
     return error
 
 
-def why_most_is_dropped(log: Interactions) -> str | None:
-    """Returns the message that `read` would stop with if it were not forced, or None."""
-    return describe_loss(log.source, len(log), log.left_out, log.choices)
+def why_most_is_dropped(log: Interactions, later: bool = False) -> str | None:
+    """Returns the message that `read` would stop with if it were not forced, or None.
+
+    A `later` file, which is read for a model, may hold nothing but negative events.
+    """
+    negatives = Counter[str]() if later else count_negatives(log)
+    return describe_loss(log.source, len(log), log.left_out, log.choices, negatives)
+
+
+def count_negatives(log: Interactions) -> Counter[str]:
+    """Returns the number of events of each negative kind."""
+    if log.histories.kinds is None:
+        return Counter()
+    counts = np.bincount(log.histories.kinds)[FIRST_NEGATIVE:].tolist()
+    return Counter(dict(zip(log.kinds.negative, counts, strict=False)))
 
 
 def describe_loss(
-    source: str, events: int, left_out: Mapping[str, int], choices: Choices
+    source: str, events: int, left_out: Mapping[str, int], choices: Choices, negatives: Counter[str]
 ) -> str | None:
-    """Returns the cause and the fix if more rows are dropped than used, and None otherwise."""
+    """Returns the cause and the fix if most rows are dropped or misread, and None otherwise."""
+    if choices.guessed_min_value and 2 * (low := negatives[LOW_RATING]) > events:
+        return (
+            f"Most rows of {source} would count as dislikes: {low:,} of {events:,} have "
+            f"{low_value_reason(choices)}. {choices.value} was taken for a rating. Set the limit "
+            "with --min-value, or count every row as interest with --value-col none. "
+            "To go on as it is, pass --force."
+        )
+    if events and negatives.total() == events:
+        limit = "" if choices.min_value is None else " Set a lower limit with --min-value."
+        return f"No row of {source} shows interest ({_counts(negatives)}).{limit}"
     lost, used = _lost_rows(left_out), events + left_out.get(MERGED, 0)
-    if choices.min_value is not None and not choices.guessed_min_value:
+    if choices.min_value is not None:
         # The user asked for these rows to go.
         lost.pop(low_value_reason(choices), None)
     if (total := sum(lost.values())) <= used:
@@ -83,7 +107,6 @@ def _fix(lost: Mapping[str, int], choices: Choices) -> str:
     reason = max(lost, key=lost.__getitem__)
     roles = {f"no {role}": role for role in ROLES} | {f"no {choices.value}": "value"}
     if (role := roles.get(reason)) is None:
-        guess = f"{choices.value} was taken for a rating. " if choices.guessed_min_value else ""
-        return f"{guess}Set the limit with --min-value, or keep every row with --value-col none."
+        return "Set the limit with --min-value, or keep every row with --value-col none."
     optional = "" if role in ("user", "item") else f", or ignore it with --{role}-col none"
     return f"Choose another column with --{role}-col{optional}."

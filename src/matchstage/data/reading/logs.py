@@ -12,13 +12,16 @@ import polars as pl
 from matchstage.data.choices import NO_COLUMN, ROLES, Choices
 from matchstage.data.grouping import grouped
 from matchstage.data.interactions import Interactions
+from matchstage.data.kinds import Kinds
 from matchstage.data.reading import columns, dropped
 from matchstage.data.reading.dropped import NoEventsError as NoEventsError
+from matchstage.data.reading.events import RowKinds, find_event_column
 from matchstage.data.reading.ids import read_ids
-from matchstage.data.reading.numbers import read_likes, read_positions
+from matchstage.data.reading.numbers import read_positions
 from matchstage.data.reading.reuse import merge_choices
 from matchstage.data.reading.sources import ROW, Source, open_source
 from matchstage.data.reading.times import read_times
+from matchstage.data.reading.values import apply_values
 from matchstage.errors import InputError
 from matchstage.machine import in_parallel
 
@@ -33,6 +36,7 @@ def read(
     time: str | None = None,
     position: str | None = None,
     value: str | None = None,
+    event: str | None = None,
     min_value: float | None = None,
     time_format: str | None = None,
     encoding: str | None = None,
@@ -47,11 +51,13 @@ def read(
             table, or a SciPy sparse matrix of users by items.
         user: The column of users or sessions.
         item: The column of items.
-        time: The column of times. Here and for the next two, "none" ignores the column.
+        time: The column of times. Here and for the next three, "none" ignores the column.
         position: A column that gives the order of a user's events.
-        value: The column of ratings or quantities. It decides only whether a row counts.
-        min_value: The least value that counts. By default a rating must reach 70% of its scale,
-            and any other value must be above 0.
+        value: The column of ratings or quantities. A low rating and a negative quantity are kept
+            as negative events, and a quantity of 0 is dropped.
+        event: The column that says what the user did, such as view, cart or purchase.
+        min_value: The lowest rating that is a like, by default 70% of its scale. For any other
+            value, the rows below it are dropped.
         time_format: "day-first", "month-first", "year-first", "s", "ms", "us", "ns", "spreadsheet",
             or a pattern such as "%d/%m/%Y". By default it is detected.
         encoding: The encoding of text files that are not UTF-8, UTF-16 or Windows-1252.
@@ -66,7 +72,9 @@ def read(
         InputError: The log is unreadable, ambiguous or empty, or most of its rows would be dropped.
             The message names the cause and the fix.
     """
-    roles: dict[str, Any] = dict(zip(ROLES, (user, item, time, position, value), strict=True))
+    roles: dict[str, Any] = dict(
+        zip(ROLES, (user, item, time, position, value, event), strict=True)
+    )
     given = as_choices(
         min_value, ordered, force, **roles, time_format=time_format, encoding=encoding
     )
@@ -76,7 +84,7 @@ def read(
         return source
     opened = open_log(source, given, like)
     log = events_of(opened, merge_choices(given, like, opened.columns), later=like is not None)
-    if not force and (problem := dropped.why_most_is_dropped(log)):
+    if not force and (problem := dropped.why_most_is_dropped(log, later=like is not None)):
         raise InputError(problem)
     return log
 
@@ -90,10 +98,8 @@ def as_choices(
     if min_value is not None and not math.isfinite(min_value := float(min_value)):
         raise InputError(f"--min-value must be a finite number, not {min_value}.")
     texts: dict[str, Any] = {key: str(text) for key, text in others.items() if text is not None}
-    timeless = texts.get("time") == NO_COLUMN
-    return Choices(
-        **texts, min_value=min_value, ordered=bool(ordered), timeless=timeless, force=bool(force)
-    )
+    texts |= {f"{role}less": texts.get(role) == NO_COLUMN for role in ("time", "event")}
+    return Choices(**texts, min_value=min_value, ordered=bool(ordered), force=bool(force))
 
 
 def open_log(source: Any, given: Choices, like: Choices | None) -> Source:
@@ -107,8 +113,19 @@ def open_log(source: Any, given: Choices, like: Choices | None) -> Source:
 
 
 def roles_of(source: str, names: Sequence[str], choices: Choices) -> dict[str, str]:
-    """Returns the column, among `names`, for each role that has one."""
-    return columns.choose(source, names, {r: getattr(choices, r) for r in ROLES}, REQUIRED)
+    """Returns the column, among `names`, for each role that has one.
+
+    An event column is returned only if it was named. Otherwise its values decide.
+    """
+    given = {role: getattr(choices, role) for role in ROLES} | {"event": choices.event or NO_COLUMN}
+    return columns.choose(source, names, given, REQUIRED)
+
+
+def event_candidates(names: Sequence[str], named: dict[str, str], choices: Choices) -> list[str]:
+    """Returns the columns with no role that may hold kinds of event, the likeliest first."""
+    taken = set(map(columns.normalised, [*named.values(), *choices.not_events]))
+    free = [name for name in names if columns.normalised(name) not in taken]
+    return [] if choices.event else columns.candidates("event", free)
 
 
 def events_of(source: Source, choices: Choices, later: bool) -> Interactions:
@@ -121,11 +138,12 @@ def events_of(source: Source, choices: Choices, later: bool) -> Interactions:
             f"--min-value needs a column of values in {source.name}: give --value-col."
         )
     rows = source.table.height
-    source = _without_headers(source, named)
+    candidates = event_candidates(source.columns, named, choices)
+    source = _without_headers(source, named, candidates)
     table = source.table
     if not table.height:
         raise dropped.no_events_error(source.name, {}, choices)
-    named = {r: c for r, c in named.items() if r in REQUIRED or table[c].count()}
+    named = {r: c for r, c in named.items() if r in (*REQUIRED, "event") or table[c].count()}
 
     ids_of = partial(read_ids, source, later=later)
     id_readers = [
@@ -133,6 +151,14 @@ def events_of(source: Source, choices: Choices, later: bool) -> Interactions:
         partial(ids_of, named["item"], anonymous=False, verbatim=choices.verbatim_items),
     ]
     users, items = in_parallel(call, id_readers)
+    kinds = RowKinds.plain(table.height)
+    if "event" in named:
+        kinds = RowKinds.read(source, named["event"])
+    elif detected := find_event_column(source, candidates, users.rows, items.rows):
+        named["event"], kinds = detected
+    else:
+        refused = (name for name in candidates if table[name].count())
+        choices = replace(choices, not_events=(*choices.not_events, *refused))
     found: dict[str, Any] = {role: named.get(role) for role in ROLES}
     choices = replace(
         choices, **found, verbatim_users=users.verbatim, verbatim_items=items.verbatim, force=False
@@ -146,11 +172,7 @@ def events_of(source: Source, choices: Choices, later: bool) -> Interactions:
 
     times = positions = time_format = None
     if choices.value is not None:
-        likes, min_value = read_likes(source, choices.value, choices.min_value)
-        if choices.min_value is None:
-            choices = replace(choices, min_value=min_value, guessed_min_value=min_value is not None)
-        row_filter.drop(likes.is_null(), f"no {choices.value}")
-        row_filter.drop(~likes, dropped.low_value_reason(choices))
+        kinds, choices = apply_values(source, choices.value, choices, kinds, row_filter)
     if choices.time is not None:
         times, time_format = read_times(source, choices.time, choices.time_format)
         row_filter.drop(times.is_null(), "no time")
@@ -164,16 +186,21 @@ def events_of(source: Source, choices: Choices, later: bool) -> Interactions:
     users, items, mask = users.filter(kept), items.filter(kept), pl.Series(kept)
     when, where = (None if c is None else c.filter(mask).to_numpy() for c in (times, positions))
     known = users.vocabulary, items.vocabulary
-    histories = grouped(*known, users.rows, items.rows, when, where, choices.ordered)
+    names, numbers = Kinds(), None
+    if choices.event is not None or len(kinds.spellings) > 1:
+        names, numbers = kinds.filter(kept).numbered()
+    if choices.event is None and not names.negative:
+        numbers = None
+    histories = grouped(*known, users.rows, items.rows, when, where, choices.ordered, numbers)
     if merged := len(users.rows) - len(histories.items):
         left_out[dropped.MERGED] = merged
     choices = replace(choices, time_format=time_format)
-    return Interactions(*known, histories, choices, source.name, left_out)
+    return Interactions(*known, histories, choices, source.name, left_out, names)
 
 
-def _without_headers(source: Source, named: dict[str, str]) -> Source:
+def _without_headers(source: Source, named: dict[str, str], others: list[str]) -> Source:
     """Keeps the columns in use, and drops the headers that concatenated files repeat."""
-    table = source.table.select(ROW, *named.values())
+    table = source.table.select(ROW, *named.values(), *others)
     user, item = (named[role] for role in REQUIRED)
     if table[user].dtype != pl.String or table[item].dtype != pl.String:
         return replace(source, table=table)

@@ -1,19 +1,13 @@
-"""Parses numbers with a decimal point or comma, and decides which values count as likes."""
+"""Parses numbers with a decimal point or comma."""
 
 import polars as pl
 
 from matchstage.data.reading.cells import EXACT_BELOW
-from matchstage.data.reading.columns import is_rating, normalised
 from matchstage.data.reading.ids import MISSING
 from matchstage.data.reading.sources import Source
 from matchstage.errors import InputError
 
 DIGIT = "[0-9]"
-RATING_SCALES = (1, 5, 10, 100)
-LIKED_TENTHS = 7
-"""A rating is a like from seven tenths of its scale: 3.5 of 5, 7 of 10."""
-MIN_RATING_LEVELS = 5
-ROWS_THAT_SHOW_ALL_LEVELS = 100
 
 
 def _clean(cells: pl.Series) -> pl.Series:
@@ -81,47 +75,3 @@ def read_positions(source: Source, column: str) -> pl.Series:
         problem = "cannot be ordered exactly. Write positions as at most 32 plain digits."
         raise source.error_at(column, _clean(cells).filter(unread)[0], problem)
     return exact.rank("dense").cast(pl.Float64)
-
-
-def read_likes(
-    source: Source, column: str, min_value: float | None
-) -> tuple[pl.Series, float | None]:
-    """Returns which rows count (null where there is no value), and the least value that does.
-
-    With no `min_value`, a rating must be high on its scale and anything else must be above zero.
-    """
-    values, *alternatives = read_numbers(source, column, "--value-col")
-    if min_value is None and is_rating(column):
-        min_value = _guess_min_rating(values, column, source.name)
-    if min_value is None:
-        return values > 0, None
-    for other in alternatives:
-        if (differ := (values >= min_value) != (other >= min_value)).any():
-            raise source.error_at(
-                column,
-                source.table[column].filter(differ)[0].strip(),
-                "could have a decimal comma or a thousands comma. Write it without grouping.",
-            )
-    return values >= min_value, min_value
-
-
-def _guess_min_rating(values: pl.Series, column: str, source: str) -> float | None:
-    """Returns the lowest rating that is a like, or None if the values fit no rating scale."""
-    # A stray 45 among marks out of 5 must not change the scale.
-    highest = values.quantile(0.99, "higher") or 0
-    if (scale := next((top for top in RATING_SCALES if highest <= top), None)) is None:
-        return None
-    min_rating = scale * LIKED_TENTHS / 10
-    # A `score` with few levels, such as 1, 3 and 5, is as likely to be a weight for each kind of
-    # event. Where it would drop most rows, the check in dropped.py stops the log instead.
-    if normalised(column) == "score" and values.count() >= ROWS_THAT_SHOW_ALL_LEVELS:
-        levels, low = values.drop_nulls().unique().sort(), (values > 0) & (values < min_rating)
-        most_are_kept = 2 * (values >= min_rating).sum() >= values.count()
-        if len(levels) < MIN_RATING_LEVELS and low.any() and most_are_kept:
-            shown = ", ".join(f"{level:g}" for level in levels)
-            raise InputError(
-                f"The column {column} of {source} holds only {shown}. "
-                f"If these are weights, pass --min-value {levels.filter(levels > 0)[0]:g} to keep "
-                f"them all. If they are ratings, pass --min-value {min_rating:g}."
-            )
-    return min_rating

@@ -16,8 +16,12 @@ def merge_choices(given: Choices, earlier: Choices | None, names: Sequence[str])
         for role in ROLES
         if (name := getattr(earlier, role)) and columns.candidates(role, names, name)
     }
-    # Times can only help, but values that the model's own log lacked would change what counts.
-    unused = {"time": earlier.timeless, "value": not earlier.value and given.min_value is None}
+    # Times and kinds can only help. Values that the model's log lacked would change what counts.
+    unused = {
+        "time": earlier.timeless,
+        "event": earlier.eventless,
+        "value": not earlier.value and given.min_value is None,
+    }
     roles = {
         role: getattr(given, role) or shared.get(role) or (NO_COLUMN if unused.get(role) else None)
         for role in ROLES
@@ -37,6 +41,7 @@ def merge_choices(given: Choices, earlier: Choices | None, names: Sequence[str])
         **roles,  # type: ignore[arg-type]
         min_value=min_value,
         guessed_min_value=earlier.guessed_min_value and given.min_value is None,
+        unrated=None if min_value is None else earlier.unrated,
         force=given.force,
         time_format=given.time_format or (earlier.time_format if same_times else None),
         ordered=given.ordered or earlier.ordered,

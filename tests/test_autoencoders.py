@@ -316,7 +316,7 @@ def test_ract_uses_its_critic_with_too_few_users_to_validate_on(model, sets, mon
 
 
 def test_the_critic_predicts_ndcg_better_than_any_constant(log):
-    sets, phase = log.sets.untimed(), Phase(False, False, 0.5, with_critic=True)
+    sets, phase = log.sets.items_only(), Phase(False, False, 0.5, with_critic=True)
     torch.manual_seed(0)
     trainer = ms.RaCT(**SMALL, critic_steps=150).trainer(
         sets, len(log.items), Hardware.choose("cpu", "fp32"), np.random.default_rng(0)

@@ -36,6 +36,10 @@ if TYPE_CHECKING:
     from matchstage.models.base import Model
     from matchstage.recommender.recommender import Recommender
 
+Target = Annotated[
+    str | None,
+    typer.Option(metavar="KIND[,KIND]", help="The kinds of event that lists should lead to."),
+]
 DEFAULT_MODEL = "auto"
 notes = logging.getLogger(__name__)
 
@@ -68,6 +72,7 @@ def fit(
     index: IndexName = "auto",
     recall: Recall = 0.95,
     catalog: Catalog = None,
+    target: Target = None,
     budget: Budget = None,
     valid_histories: Annotated[
         Path | None, typer.Option(metavar="LOG", help="The histories of your own validation set.")
@@ -98,7 +103,7 @@ def fit(
         parts = (valid_histories, valid_targets) if valid_histories and valid_targets else None
         options: dict[str, Any] = {
             "checkpoint": checkpoint, "resume": resume, "index": index, "recall": recall,
-            "seed": seed, "device": device, "catalog": catalog,
+            "seed": seed, "device": device, "catalog": catalog, "target": target,
         }  # fmt: skip
         if cluster and _uses_cluster(chosen, budget):
             import matchstage as ms

@@ -32,6 +32,14 @@ if TYPE_CHECKING:
 notes = logging.getLogger(__name__)
 
 Items = Annotated[list[str] | None, typer.Option(metavar="A,B,C", help="A history, oldest first.")]
+Events = Annotated[
+    list[str] | None,
+    typer.Option(metavar="KIND,KIND", help="The kind of each of --items, or one for all."),
+]
+Times = Annotated[
+    list[str] | None,
+    typer.Option(metavar="T,T", help="The time of each of --items, or one for all."),
+]
 User = Annotated[str | None, typer.Option(metavar="U", help="A user of the fitted log.")]
 Count = Annotated[int, typer.Option("-k", min=1, metavar="K", help="The length of a list.")]
 Output = Annotated[
@@ -45,6 +53,8 @@ Output = Annotated[
 def recommend(
     model: ModelFile,
     items: Items = None,
+    events: Events = None,
+    times: Times = None,
     user: User = None,
     everyone: Annotated[bool, typer.Option("--all", help="Every user of the fitted log.")] = False,
     histories: Annotated[
@@ -65,6 +75,8 @@ def recommend(
         raise InputError(
             "Say whom to recommend for, with one of --items, --user, --all and --histories."
         )
+    if (events or times) and items is None:
+        raise InputError("--events and --times describe --items. Give those too.")
     if cluster and (single or output is None or output.suffix.lower() in lists.TEXT_FORMATS):
         raise InputError("--cluster takes --histories or --all, and -o FOLDER for Parquet files.")
     with limited_to(threads):
@@ -79,7 +91,7 @@ def recommend(
             return
         fitted = placed(fitted, device)
         if single:
-            hits = fitted.recommend(_history(items), k, user=user, **filters)
+            hits = fitted.recommend(_history(items, events, times), k, user=user, **filters)
             if user is not None and hits.unknown_user:
                 notes.warning(f"The model does not know the user {user[:40]!r}.")
             _write_one(hits, user, output)
@@ -116,6 +128,8 @@ def explain(
     model: ModelFile,
     item: Annotated[str, typer.Argument(metavar="ITEM", help="The item that was recommended.")],
     items: Items = None,
+    events: Events = None,
+    times: Times = None,
     user: User = None,
     k: Count = 10,
     seen: Seen = None,
@@ -125,7 +139,7 @@ def explain(
     if items is None and user is None:
         raise InputError("Say whose recommendation, with --items or --user.")
     fitted, _ = _open(model, {}, output)
-    found = fitted.explain(item, _history(items), k, user=user, seen=seen)
+    found = fitted.explain(item, _history(items, events, times), k, user=user, seen=seen)
     _note_unknown(found.unknown, found.score is None)
     if found.score is not None:
         names = fitted.catalog.names_of(fitted.catalog.rows([found.item])) or []
@@ -137,6 +151,8 @@ def explain(
 def interests(
     model: ModelFile,
     items: Items = None,
+    events: Events = None,
+    times: Times = None,
     user: User = None,
     count: Annotated[int, typer.Option(min=1, metavar="N", help="The most interests to show.")] = 3,
     k: Count = 5,
@@ -150,7 +166,7 @@ def interests(
     from matchstage.recommender.results import interests_table
 
     fitted, filters = _open(model, options, output)
-    found = fitted.interests(_history(items), k, user=user, count=count, **filters)
+    found = fitted.interests(_history(items, events, times), k, user=user, count=count, **filters)
     if not found:
         notes.warning(
             "No interests: the history has no known item, or its matrix no positive eigenvalue."
@@ -158,9 +174,25 @@ def interests(
     lists.write([interests_table(found, named=fitted.catalog.names is not None)], output)
 
 
-def _history(items: list[str] | None) -> list[str]:
-    rows = csv.reader("\n".join(items or []).splitlines(), skipinitialspace=True)
-    return [id_ for row in rows for id_ in row if id_.strip()]
+def _history(
+    items: list[str] | None, events: list[str] | None, times: list[str] | None
+) -> list[Any]:
+    ids = [id_ for id_ in _cells(items) if id_.strip()]
+    columns: dict[str, list[Any]] = {"item": ids}
+    for field, given in (("event", events), ("time", times)):
+        if given:
+            cells = [cell.strip() or None for cell in _cells(given)]
+            if len(cells) not in (1, len(ids)):
+                raise InputError(
+                    f"--{field}s has {len(cells)} values for {len(ids)} items. Give one for each."
+                )
+            columns[field] = cells * (len(ids) // len(cells))
+    return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
+
+
+def _cells(options: list[str] | None) -> list[str]:
+    rows = csv.reader("\n".join(options or []).splitlines(), skipinitialspace=True)
+    return [cell for row in rows for cell in row]
 
 
 def _open(

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from matchstage.cli.fitting import model_from, save
+from matchstage.cli.fitting import Target, model_from, save
 from matchstage.cli.options import (
     Budget,
     Catalog,
@@ -52,6 +52,7 @@ def compare(
     seen: Seen = None,
     report: Annotated[Path | None, typer.Option(metavar="OUT.html", help="Write a report.")] = None,
     catalog: Catalog = None,
+    target: Target = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
     seed: Seed = 0,
     threads: Threads = None,
@@ -68,7 +69,8 @@ def compare(
 
         names = None if models is None else [name for name in models.split(",") if name.strip()]
         found = ms.compare(
-            reading.read(log), names, split=split, k=k, seen=seen, catalog=catalog, seed=seed,
+            reading.read(log), names, split=split, k=k, seen=seen, catalog=catalog,
+            target=target, seed=seed,
             device=device, cluster=workers,
         )  # fmt: skip
     if as_json:
@@ -102,6 +104,7 @@ def tune(
     split: Split = "auto",
     changes: Changes = None,
     catalog: Catalog = None,
+    target: Target = None,
     no_histories: NoHistories = False,
     seed: Seed = 0,
     threads: Threads = None,
@@ -121,6 +124,7 @@ def tune(
         events = reading.read(log)
         fitted = ms.tune(
             events, chosen, budget=left(), trials=trials, split=split, journal=journal, seed=seed,
-            catalog=catalog, device=device, cluster=workers,
+            catalog=catalog,
+            target=target, device=device, cluster=workers,
         )  # fmt: skip
     save(fitted, output, no_histories, started)

@@ -1,6 +1,7 @@
 """Fits a model on a cluster, from a log that no single process holds in memory."""
 
 import os
+from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, cast
@@ -43,6 +44,7 @@ def fit(
     *,
     histories: bool = True,
     catalog: Any = None,
+    target: str | Iterable[str] | None = None,
     validation: tuple[Any, Any] | None = None,
     index: str = "auto",
     recall: float = RECALL,
@@ -62,6 +64,7 @@ def fit(
             which also holds the job's temporary files.
         histories: Store the users' events in the model. This process then needs memory for them.
         catalog: A table of items and their names.
+        target: The kinds of event that lists should lead to.
         validation: (histories, targets) to stop early on, in place of users held out of the log.
         index: The kind of index to build.
         recall: The share of the exact top 100 that an approximate index must find.
@@ -86,8 +89,8 @@ def fit(
         )
         if histories:
             whole.require_memory_for_histories()
-        sample = model.prepared(sample)
-        items, (whole, cleaned) = Catalog.of(sample, catalog), whole.described_by(cluster, sample)
+        sample = model.prepared(sample, target)
+        items, (whole, cleaned) = Catalog.of(sample, catalog), whole.described_by(sample)
         *touched, users = whole.summed(cluster, _touches_and_users)
         recent = recency.popularity(np.array(touched), users[0])
         job = Job(cleaned, note_repeats(cleaned), seed, device)

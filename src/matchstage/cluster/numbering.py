@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from matchstage.arrays import Floats, Mask
+from matchstage.arrays import Floats
 from matchstage.cluster.connection import Cluster
 from matchstage.cluster.shards import Shards
 from matchstage.data import interactions
@@ -34,30 +34,20 @@ class ShardedLog:
     events: int
     share: float
     """The share of the users that is in the sample."""
-    items_of_others: Mask | None = None
-    """The items of users who are not outsized."""
 
-    def described_by(
-        self, cluster: Cluster, sample: Interactions
-    ) -> tuple[ShardedLog, Interactions]:
+    def described_by(self, sample: Interactions) -> tuple[ShardedLog, Interactions]:
         """Takes the whole log's limits and character from its sample, and cleans the sample too."""
         # All of the sample is analysed, even if it came out a little too large.
-        limits, items = Limits.of(sample.histories, sample.sets.lengths), len(sample.items)
-
-        def of_others(log: Interactions) -> Floats:
-            return limits.items_of_others(log.histories, log.sets.lengths, items).astype(float)
-
-        touched = (of_others(sample) if self.share == 1 else self.summed(cluster, of_others)) > 0
-        sample = sample.limited_to(limits, touched)
+        sample = sample.limited_to(Limits.of(sample.histories, sample.sets.lengths))
         sample = replace(sample, of_whole=sample.judged())
         nobody = sample.histories.take(np.empty(0, int))
         blank = replace(sample, users=self.blank.users, histories=nobody)
-        return replace(self, blank=blank, items_of_others=touched), sample
+        return replace(self, blank=blank), sample
 
     def shard(self, file: Path) -> Interactions:
         """Reads one shard as models learn from it."""
         log, limits = self._as_read(file), self.blank.cleaned_to
-        return log.sorted().limited_to(limits, self.items_of_others) if limits else log
+        return log.sorted().limited_to(limits) if limits else log
 
     def _as_read(self, file: Path) -> Interactions:
         """Reads one shard, with its items numbered as in the whole log."""

@@ -63,8 +63,8 @@ def by_number(numbers: Ints, count: int) -> tuple[Ints, Ints]:
 
 @kernel
 def _sort(
-    first: int, last: int, offsets: Ints, times: Ints, places: Floats, items: Ints, kinds: Ints,
-    user_keys: Ints, item_keys: Ints, ordered: bool, kept: Mask,
+    first: int, last: int, offsets: Ints, times: Ints, places: Floats, items: Ints,
+    kinds: Ints, user_keys: Ints, item_keys: Ints, ordered: bool, kept: Mask,
 ) -> None:  # fmt: skip
     """Merge-sorts the events of these users in place, and clears `kept` for duplicates."""
     for user in range(first, last):

@@ -10,6 +10,9 @@ from matchstage.storage.parts import saved
 
 DAY = 86_400 * 10**6
 """In the unit of times, which is microseconds."""
+NO_TIME = np.iinfo(np.int64).min
+FIRST_NEGATIVE = 128
+"""Kinds are numbered in a byte. Negative kinds start here, so they sort after the others."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,19 +30,32 @@ class Histories(Ragged):
         """The item number of each event."""
         return self.values
 
-    def untimed(self) -> Histories:
-        return replace(self, times=None)
+    def items_only(self) -> Histories:
+        return Histories(self.offsets, self.values)
 
     def of_items(self, items: Ragged) -> Histories:
-        """Returns histories of these items that have the same columns, filled with zeros."""
+        """Returns histories of these items with the same columns, each at its median value."""
         size, others = len(items.values), self.columns[1:]
-        zeros = (None if one is None else np.zeros(size, one.dtype) for one in others)
-        return Histories(items.offsets, items.values, *zeros)
+        usual = (None if c is None else np.full(size, np.sort(c)[len(c) // 2]) for c in others)
+        return Histories(items.offsets, items.values, *usual)
 
-    def followed_by(self, later: Histories) -> Histories:
-        """Appends `later` row by row. Its events take the newest time of their row."""
-        if self.times is not None:
-            newest = np.full(len(self), self.times.min(initial=0))
-            np.maximum.at(newest, self.owners, self.times)
-            later = replace(later, times=newest[later.owners])
-        return super().followed_by(later)
+    def liked(self) -> Histories:
+        """Leaves out each negative event, and the events of its item that came before it."""
+        if self.kinds is None or not len(negative := np.flatnonzero(self.kinds >= FIRST_NEGATIVE)):
+            return self
+        pairs, backwards = self.pairs(), negative[::-1]
+        disliked, latest = np.unique(pairs[backwards], return_index=True)
+        at = np.minimum(np.searchsorted(disliked, pairs), len(disliked) - 1)
+        return self.where((disliked[at] != pairs) | (np.arange(len(pairs)) > backwards[latest][at]))
+
+    def then(self, later: Histories) -> Histories:
+        """Appends `later` row by row. An event with NO_TIME takes the newest time of its row."""
+        both = self.followed_by(later)
+        if both.times is None:
+            return both
+        newest, owners = np.full(len(both), NO_TIME), both.owners
+        np.maximum.at(newest, owners, both.times)
+        times = np.where(
+            both.times == NO_TIME, np.where(newest == NO_TIME, 0, newest)[owners], both.times
+        )
+        return replace(both, times=times).gathered(both.offsets, np.lexsort((times, owners)))

@@ -1,6 +1,7 @@
 """A log that has been read: who touched what, as dense integers with their vocabularies."""
 
 import logging
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple
@@ -22,6 +23,8 @@ TIES_THAT_MATTER = 0.05
 TIES_OF_BASKETS = 0.6
 REPEATS_THAT_MATTER = 0.03
 """Below this share, repeats are more likely stray duplicates than a habit."""
+WORTH_PRIOR = 20
+"""Events at the log's own rate, added to each kind's."""
 SAMPLED_EVENTS = 2**23
 """A larger log is described by a sample of its users with about this many events."""
 notes = logging.getLogger(__name__)
@@ -79,14 +82,51 @@ class Interactions:
     @cached_property
     def sets(self) -> Histories:
         """Each user's distinct items, at the time of their latest event."""
-        return self.histories.sets()
+        return replace(self.histories, kinds=None).sets()
 
     def sorted(self) -> Interactions:
         """Returns the log with its histories in an order that does not depend on its rows'."""
-        if self.ordered or self.timed or (np.diff(pairs := self.histories.pairs()) >= 0).all():
+        if self.ordered or self.timed:
             return self
-        items = np.sort(pairs).astype(np.int32)
-        return replace(self, histories=Histories(self.histories.offsets, items))
+        events, pairs = self.histories, self.histories.pairs()
+        if events.kinds is not None:
+            order = np.lexsort((events.kinds, pairs))
+            return replace(self, histories=events.gathered(events.offsets, order))
+        if (np.diff(pairs) >= 0).all():
+            return self
+        return replace(self, histories=Histories(events.offsets, np.sort(pairs).astype(np.int32)))
+
+    def kind_counts(self) -> Ints:
+        """Returns the number of events of each kind, by its number."""
+        return np.bincount(self.kinds.filled(self.histories).kinds, minlength=256)  # type: ignore[arg-type]
+
+    def aimed_at(self, target: str | Iterable[str] | None) -> Interactions:
+        """Returns the log with its target kinds chosen, and the seen rule for them learned."""
+        if self.histories.kinds is None and target is None:
+            return self
+        log = replace(self, kinds=self.kinds.with_targets(target, self.kind_counts()))
+        if not log.kinds.has_signals or log.repeats:
+            return log
+        vars(log)["kinds"] = vars(log.cleaned)["kinds"] = replace(log.kinds, drops_targets=True)
+        return log
+
+    @cached_property
+    def kind_worth(self) -> Floats:
+        """For each positive kind, how often a target event of the same user and item follows."""
+        events, count = self.kinds.filled(self.histories), len(self.kinds.positive)
+        assert events.kinds is not None
+        order = np.argsort(pairs := events.pairs(), kind="stable")
+        targets = np.cumsum(self.kinds.is_target[events.kinds[order]])
+        followed = targets[np.searchsorted(pairs[order], pairs[order], "right") - 1] > targets
+        hits, totals = (np.bincount(events.kinds[order], w, count) for w in (followed, None))
+        return np.asarray((hits + WORTH_PRIOR * followed.mean() + 1e-3) / (totals + WORTH_PRIOR))[
+            :count
+        ]
+
+    def of_kinds(self, wanted: Mask) -> Interactions:
+        """Keeps the events whose kind number is marked, and every user and item."""
+        events = self.kinds.filled(self.histories)
+        return replace(self, histories=events.where(wanted[events.kinds]))
 
     @cached_property
     def limits(self) -> Limits:
@@ -95,15 +135,17 @@ class Interactions:
 
     @cached_property
     def cleaned(self) -> Interactions:
-        """The log that models learn from. It has the same items."""
+        """The log that models learn from. It has the same items, so some may have no event."""
         return self if self.cleaned_to else self.limited_to(self.limits)
 
-    def limited_to(self, limits: Limits, of_others: Mask | None = None) -> Interactions:
-        """Returns the log without its stray times and its outsized users.
-
-        `of_others` is what `Limits.items_of_others` gives for the whole log, if this is a part.
-        """
-        histories = limits.applied(self.histories, self.sets.lengths, of_others)
+    def limited_to(self, limits: Limits) -> Interactions:
+        """Returns the log without its negative events, stray times and outsized users."""
+        liked = self.histories.liked()
+        liked = (
+            liked if liked.kinds is None or self.kinds.positive[1:] else replace(liked, kinds=None)
+        )
+        sets = self.sets if liked is self.histories else liked.bare.sets()
+        histories = limits.applied(liked, sets.lengths)
         if histories is self.histories:
             vars(cleaned := replace(self, cleaned_to=limits))["sets"] = self.sets
             return cleaned
@@ -111,15 +153,23 @@ class Interactions:
         users, histories = self.users.subset(rows), histories.take(rows)
         return replace(self, users=users, histories=histories, cleaned_to=limits)
 
-    @property
+    @cached_property
     def repeat_share(self) -> float:
-        """The share of events whose user had already touched the item, outsized users aside."""
-        return 1 - len(self.cleaned.sets.items) / max(len(self.cleaned), 1)
+        """The share of target events whose user already had one of that item."""
+        log = (
+            self.cleaned.of_kinds(self.kinds.is_target) if self.kinds.has_signals else self.cleaned
+        )
+        return 1 - len(log.sets.items) / len(log) if len(log) else 0.0
 
     @property
     def repeats(self) -> bool:
         """Whether users come back to their items."""
         return self.repeat_share >= REPEATS_THAT_MATTER
+
+    @property
+    def keeps_seen(self) -> bool:
+        """Whether lists may have items of the history. A viewed item is yet to be bought."""
+        return self.kinds.has_signals or self.repeats
 
     @cached_property
     def tied_share(self) -> float:
@@ -148,7 +198,7 @@ class Interactions:
     def judged(self) -> Character:
         """Works out the character from every event, without sampling."""
         events, choices, sequential = self.histories, self.choices, self.ordered
-        if events.times is None:
+        if events.times is None or not len(self):
             return Character(sequential)
         if not (choices.position or choices.ordered):
             sequential = self.tied_share < TIES_OF_BASKETS and not order.is_arbitrary(events)
@@ -161,7 +211,11 @@ class Interactions:
         return self.character.sequential
 
     def touches(self, half_life: float | None) -> Floats:
-        return recency.touches(self.sets, len(self.items), self.character.now, half_life)
+        """Counts each item's users: all, weighted by age, and those with a target."""
+        counts = recency.touches(self.sets, len(self.items), self.character.now, half_life)
+        if not self.kinds.has_signals:
+            return counts[[0, 1, 0]]
+        return np.vstack([counts, self.of_kinds(self.kinds.is_target).popularity()])
 
     @cached_property
     def recent(self) -> recency.Popularity:
@@ -187,7 +241,7 @@ class Interactions:
             )
 
     def table(self) -> pl.DataFrame:
-        """Returns the events as user, item, and whichever of time and position the log has."""
+        """Returns the events as user, item, and whichever of time, event and position the log has."""
         import polars as pl
 
         events = self.histories
@@ -197,6 +251,8 @@ class Interactions:
         }
         if events.times is not None:
             columns["time"] = pl.Series(events.times).cast(pl.Datetime("us"))
+        if events.kinds is not None:
+            columns["event"] = pl.Series(events.kinds).replace_strict(self.kinds.names)
         if self.choices.position or self.choices.ordered:
             columns["position"] = pl.Series(events.positions)
         return pl.DataFrame(columns)

@@ -4,18 +4,20 @@ import re
 import unicodedata
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property, lru_cache
+from itertools import compress
 
 import numpy as np
 
-from matchstage.arrays import Ints
+from matchstage.arrays import Ints, Mask
 from matchstage.data import kind_words
+from matchstage.data.histories import FIRST_NEGATIVE, Histories
 from matchstage.errors import InputError
+from matchstage.ragged import Ragged
 from matchstage.storage.parts import saved
 
 PLAIN, LOW_RATING, RETURN = "event", "low_rating", "return"
 """The kinds of a log that has no column of them: any row, a low rating, a negative quantity."""
-FIRST_NEGATIVE = 128
-"""Kinds are numbered in a byte. Negative kinds start here, so they sort after the others."""
 OTHER_NEGATIVE = 255
 """A negative kind that a later log has and the model does not."""
 MOST_KINDS = 127
@@ -24,6 +26,7 @@ ENOUGH_EVENTS = 200
 ENOUGH_SHARE = 0.02
 
 
+@lru_cache(maxsize=1_024)
 def key_of(name: str) -> str:
     """Returns what the spellings of one kind have in common: `Add to Cart` is `addtocart`."""
     folded = unicodedata.normalize("NFKC", name).casefold()
@@ -81,7 +84,7 @@ class Kinds:
 
         Raises InputError for a kind that is not among these.
         """
-        known, numbers = {key_of(name): number for number, name in self.names.items()}, []
+        known, numbers = self._numbers, []
         for spelling in spellings:
             if (key := key_of(self.commonest if spelling is None else spelling)) not in known:
                 raise InputError(
@@ -91,13 +94,18 @@ class Kinds:
             numbers.append(known[key])
         return np.array(numbers, np.uint8)
 
+    @cached_property
+    def _numbers(self) -> dict[str, int]:
+        return {key_of(name): number for number, name in self.names.items()}
+
     def role(self, name: str) -> str:
         if name in self.negative:
             return "negative"
         return "signal" if self.targets and name not in self.targets else "target"
 
-    def is_target(self) -> np.ndarray:
-        """Returns a mask by kind number."""
+    @cached_property
+    def is_target(self) -> Mask:
+        """A mask by kind number."""
         mask = np.zeros(256, bool)
         mask[self.numbers(self.targets or self.positive)] = True
         return mask
@@ -119,15 +127,48 @@ class Kinds:
                 )
             return replace(kinds, targets=tuple(names))
         depths = np.array([kind_words.depth(key_of(name)) for name in self.positive])
-        enough = min(ENOUGH_EVENTS, ENOUGH_SHARE * counts.sum())
-        deep = [
-            step
-            for step in depths[depths > kind_words.VIEW]
-            if counts[depths == step].sum() >= enough
-        ]
-        targets = [
-            name
-            for name, step in zip(self.positive, depths, strict=True)
-            if step == max(deep, default=-1)
-        ]
-        return replace(kinds, targets=tuple(targets))
+        enough = min(ENOUGH_EVENTS, ENOUGH_SHARE * int(counts.sum()))
+        steps = [step for step in set(depths.tolist()) if counts[depths == step].sum() >= enough]
+        if (deepest := max(steps, default=0)) <= kind_words.VIEW:
+            return replace(kinds, targets=())
+        return replace(kinds, targets=tuple(compress(self.positive, depths == deepest)))
+
+    def adopt(self, events: Histories, theirs: Kinds, unknown: str | None = None) -> Histories:
+        """Converts another log's kind numbers to these. Any negative kind stays negative.
+
+        PLAIN becomes `unknown`, or the commonest kind. So does a positive kind that these lack, if
+        `unknown` is given or there is nothing to confuse it with. Otherwise it raises InputError.
+        """
+        if events.kinds is None:
+            return events
+        known, table = self._numbers, np.zeros(256, np.uint8)
+        for number in np.flatnonzero(np.bincount(events.kinds)).tolist():
+            name = theirs.names[number]
+            if key_of(name) not in known and number >= FIRST_NEGATIVE:
+                table[number] = OTHER_NEGATIVE
+                continue
+            vague = unknown or name == PLAIN or self.positive == (PLAIN,)
+            table[number] = self.numbers(
+                [unknown if vague and key_of(name) not in known else name]
+            )[0]
+        return replace(events, kinds=table[events.kinds])
+
+    def filled(self, events: Histories) -> Histories:
+        """Gives the commonest kind to events that have none."""
+        if events.kinds is not None:
+            return events
+        return replace(events, kinds=self.numbers([None]).repeat(len(events.items)))
+
+    def targets_among(self, events: Histories) -> Mask:
+        """Marks the events that a list should lead to. With no kinds, that is all of them."""
+        return (
+            np.ones(len(events.items), bool)
+            if events.kinds is None
+            else self.is_target[events.kinds]
+        )
+
+    def finished(self, events: Histories, liked: Histories) -> Ragged:
+        """Returns the items that each user is done with: the targets, and those no longer liked."""
+        assert events.kinds is not None
+        done = self.is_target[events.kinds]
+        return events.bare.where(done if liked is events else done | ~liked.holds(events))

@@ -9,6 +9,7 @@ from matchstage.arrays import Ints, digest
 from matchstage.data.grouping import grouped
 from matchstage.data.histories import DAY
 from matchstage.data.interactions import Interactions
+from matchstage.data.kinds import PLAIN, Kinds, key_of
 from matchstage.data.vocabulary import Vocabulary
 from matchstage.errors import InputError
 
@@ -38,11 +39,14 @@ def merged(old: Interactions, new: Interactions) -> Interactions:
             )
     users, user_rows = Vocabulary.number(old.users.tolist() + new.users.tolist())
     items, item_rows = Vocabulary.number(old.items.tolist() + new.items.tolist())
+    kinds = _both_kinds(old, new)
 
     def events(log: Interactions, user_rows: Ints, item_rows: Ints) -> pl.DataFrame:
-        times = {"time": log.histories.times} if old.timed else {}
+        columns = {"time": log.histories.times} if old.timed else {}
+        if kinds is not None:
+            columns["kind"] = kinds.adopt(log.kinds.filled(log.histories), log.kinds).kinds
         owners, touched = user_rows[log.histories.owners], item_rows[log.histories.items]
-        return pl.DataFrame({"user": owners, **times, "item": touched})
+        return pl.DataFrame({"user": owners, **columns, "item": touched})
 
     earlier = events(old, user_rows, item_rows)
     later = events(new, user_rows[len(old.users) :], item_rows[len(old.items) :])
@@ -52,27 +56,39 @@ def merged(old: Interactions, new: Interactions) -> Interactions:
     # A full export holds every stored event. An earlier export is stored whole, and is large.
     common = len(new) - len(unseen)
     is_export = common == min(len(old), len(new)) and common >= max(len(old) / 2, MANY_EVENTS)
-    later = unseen if old.timed or not old.repeats or is_export else later
+    later = unseen if old.timed or not old.keeps_seen or is_export else later
     both = pl.concat([earlier, later.select(earlier.columns)])
     times = both["time"].to_numpy() if old.timed else None
     placed = old.timed and (old.choices.position or old.choices.ordered)
     places = np.arange(len(both), dtype=float) if placed else None
     owners, touched = both["user"].to_numpy(), both["item"].to_numpy()
+    numbers = None if kinds is None else both["kind"].to_numpy()
     in_order = old.ordered and not old.timed
-    histories = grouped(users, items, owners, touched, times, places, ordered=in_order)
+    histories = grouped(users, items, owners, touched, times, places, in_order, numbers)
     choices = replace(
         old.choices,
         verbatim_users=old.choices.verbatim_users or new.choices.verbatim_users,
         verbatim_items=old.choices.verbatim_items or new.choices.verbatim_items,
     )
-    return Interactions(users, items, histories, choices, old.source)
+    return Interactions(users, items, histories, choices, old.source, kinds=kinds or old.kinds)
+
+
+def _both_kinds(old: Interactions, new: Interactions) -> Kinds | None:
+    """Returns the model's kinds with any that only `new` has, or None if neither log has kinds."""
+    if old.histories.kinds is None and new.histories.kinds is None:
+        return None
+    own = {key_of(name) for name in (*old.kinds.names.values(), PLAIN)}
+    added = [name for name in new.kinds.names.values() if key_of(name) not in own]
+    both = Kinds.number([*old.kinds.names.values(), *added])[0]
+    return replace(old.kinds, positive=both.positive, negative=both.negative)
 
 
 def unordered_digest(log: Interactions) -> str:
     """Returns a digest of who touched what and how often, in whatever order."""
     events = log.histories
     pairs = np.sort(events.owners.astype(np.int64) * len(log.items) + events.items)
-    return digest(log.users.keys, log.items.keys, pairs)
+    by_kind = None if events.kinds is None else np.sort(events.pairs() * 256 + events.kinds)
+    return digest(log.users.keys, log.items.keys, pairs, by_kind)
 
 
 def check_ids(old: Interactions, new: Interactions) -> None:

@@ -14,9 +14,9 @@ LEAST_RATIO = 1.1
 
 def is_arbitrary(events: Histories) -> bool:
     """Returns whether pairs of consecutive items recur no more often than after a shuffle."""
-    if np.median(events.lengths) <= SHORT:
+    if not len(events) or np.median(events.lengths) <= SHORT:
         return False
-    some = events.untimed().take(np.flatnonzero(events.offsets[:-1] < SAMPLED_EVENTS))
+    some = events.items_only().take(np.flatnonzero(events.offsets[:-1] < SAMPLED_EVENTS))
     follows = some.positions[1:] > 0
 
     def coincidences(items: Ints) -> int:

@@ -51,24 +51,10 @@ class Limits(NamedTuple):
         """Marks the histories of outsized users."""
         return (events.lengths > self.events) | (events.lengths - distinct > self.repeats)
 
-    def items_of_others(self, events: Histories, distinct: Ints, items: int) -> Mask:
-        """Marks the items that any user who is not outsized has touched."""
-        usual = np.repeat(~self.outsized(events, distinct), events.lengths)
-        return np.bincount(events.items[usual], minlength=items) > 0
-
-    def applied(self, events: Histories, distinct: Ints, of_others: Mask | None) -> Histories:
-        """Returns the events to learn from, or the same object if none is unusual.
-
-        Stray times are replaced. An outsized user keeps one event of each item that is not in
-        `of_others`, so that every item still has a user.
-        """
+    def applied(self, events: Histories, distinct: Ints) -> Histories:
+        """Empties outsized users' histories and replaces stray times, if there are any."""
         if (outsized := self.outsized(events, distinct)).any():
-            keep = np.repeat(~outsized, events.lengths)
-            if of_others is None:
-                of_others = self.items_of_others(events, distinct, int(events.items.max()) + 1)
-            backwards = np.flatnonzero(~keep & ~of_others[events.items])[::-1]
-            keep[backwards[np.unique(events.pairs()[backwards], return_index=True)[1]]] = True
-            events = events.where(keep)
+            events = events.where(np.repeat(~outsized, events.lengths))
         if self.times is None or events.times is None or not strays(events, self.times).any():
             return events
         bulk = events.times[~strays(events, self.times)]

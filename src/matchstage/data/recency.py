@@ -19,9 +19,11 @@ TREND_PRIOR = 2.0
 
 class Popularity(NamedTuple):
     shares: Floats
-    """The share of users who touched each item. With a half-life, older events count less."""
+    """The share of users who took each item. With a half-life, older events count less."""
     trend: Floats
     """Each item's share of recent events over its share of all events. 1 is no change."""
+    conversion: Floats
+    """The share of each item's users who reach a target, over that of all items."""
 
 
 def newest(times: Ints) -> int:
@@ -45,10 +47,12 @@ def touches(sets: Histories, items: int, now: float, half_life: float | None) ->
 
 
 def popularity(touched: Floats, users: int) -> Popularity:
-    """`touched` comes from `touches`."""
-    counts, recent = touched
-    expected = counts * (recent.sum() / counts.sum())
-    return Popularity(recent / users, (recent + TREND_PRIOR) / (expected + TREND_PRIOR))
+    """`touched` comes from `Interactions.touches`."""
+    counts, recent, reached = touched
+    expected, rate = counts * (recent.sum() / counts.sum()), max(reached.sum(), 1) / counts.sum()
+    conversion = (reached + TREND_PRIOR) / (counts * rate + TREND_PRIOR)
+    trend = (recent + TREND_PRIOR) / (expected + TREND_PRIOR)
+    return Popularity(np.minimum(recent / users * rate * conversion, 1), trend, conversion)
 
 
 def best_half_life(events: Histories, items: int) -> float | None:

@@ -68,7 +68,7 @@ def hold_out_users(
     histories: Histories, count: int, rng: np.random.Generator, hide: Hide = "items"
 ) -> tuple[Mask, Mask]:
     """Returns which rows are held out, and which events are their targets."""
-    sets = histories.untimed().sets()
+    sets = histories.items_only().sets()
     held = choose_rows(sets, count, rng)
     pool = sets if hide == "items" else histories
     events = np.flatnonzero(held[pool.owners])
@@ -93,7 +93,7 @@ def by_time(log: Any, period: timedelta) -> Split:
     Raises InputError if the log has no times, or no user has events both before and in the period.
     """
     log = read(log)
-    events, late = log.histories, _in_last(log, period)
+    events, late = log.histories, in_last(log, period)
     targets = late & (events.where(~late).lengths > 0)[events.owners]
     if not targets.any():
         raise InputError(
@@ -130,7 +130,7 @@ def by_last_day(log: Any, period: timedelta = DAY) -> SessionSplit:
     Raises InputError if the log has no times, or no session is left to test on or to train on.
     """
     log = read(log)
-    held = log.histories.where(_in_last(log, period)).lengths > 0
+    held = log.histories.where(in_last(log, period)).lengths > 0
     return _whole_sessions(log, held, f"the last {in_words(period)}")
 
 
@@ -154,7 +154,7 @@ def _generator(seed: int) -> np.random.Generator:
     return np.random.default_rng(whole_number(seed, "seed", least=0))
 
 
-def _in_last(log: Interactions, period: timedelta) -> Mask:
+def in_last(log: Interactions, period: timedelta) -> Mask:
     times = log.histories.times
     if times is None:
         raise InputError(f"{log.source} has no times to split by. Name them with --time-col.")

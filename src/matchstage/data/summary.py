@@ -31,13 +31,15 @@ def describe_choices(choices: Choices, events: int, left_out: dict[str, int]) ->
 
 def describe_contents(log: Interactions) -> list[str]:
     """Returns the further lines that `inspect` prints."""
+    log = log.aimed_at(None)
     lines = [
+        *describe_kinds(log),
         f"Histories are {_form(log)}.",
         f"Events a user: {_spread(log.histories.lengths)}.",
         f"Users an item: {_spread(log.popularity())}.",
-        f"Repeats: {log.repeat_share:.1%} of events.",
+        f"Repeats: {log.repeat_share:.1%} of {'target ' * log.kinds.has_signals}events.",
     ]
-    if (times := log.cleaned.histories.times) is not None:
+    if (times := log.cleaned.histories.times) is not None and len(times):
         lines.append(f"Time span: {_moment(times.min())} to {_moment(times.max())} UTC.")
     lines += describe_outliers(log)
     for role, vocabulary in (("user", log.users), ("item", log.items)):
@@ -49,6 +51,21 @@ def describe_contents(log: Interactions) -> list[str]:
                 f"Worth a look: {len(twins):,} {role} ids also occur in another letter case, "
                 f"such as {' and '.join(twins[0])}. They are kept apart."
             )
+    return lines
+
+
+def describe_kinds(log: Interactions) -> list[str]:
+    """Returns a line with each kind's count and role, and one on the target, if there are kinds."""
+    if log.histories.kinds is None:
+        return []
+    kinds, counts = log.kinds, log.kind_counts()
+    each = [
+        f"{name} {counts[n]:,} ({kinds.role(name)})" for n, name in kinds.names.items() if counts[n]
+    ]
+    lines = [f"Kinds of event: {', '.join(each)}."]
+    if kinds.positive[1:]:
+        aim = " or ".join(kinds.targets) or "any kind that is not negative"
+        lines.append(f"Lists lead to {aim} (--target changes that).")
     return lines
 
 

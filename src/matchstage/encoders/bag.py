@@ -20,7 +20,7 @@ class BagEncoder(NetworkEncoder):
     kind: ClassVar[str] = "bag"
 
     def encode(self, histories: Histories) -> Queries:
-        sets = histories.untimed().sets()
+        sets = histories.items_only().sets()
         sums = row_sums(self.table, sets)
         sums *= unit_weights(sets)[:, None]
         return Queries(run(self.network, sums))

@@ -14,6 +14,7 @@ from matchstage.kernels import inlined, kernel
 from matchstage.storage.parts import saved
 
 NO_TIMES = np.empty(0, np.int64)
+NO_WEIGHTS = np.empty(0)
 NEGLIGIBLE = 1e-4
 
 
@@ -29,13 +30,18 @@ class TriggerEncoder:
     """In days, back from the history's newest event."""
     counted: bool = saved("counted", default=False)
     """Whether an item's repeats add up. Otherwise its latest event stands for it."""
+    kind_weights: tuple[float, ...] | None = saved("kind_weights", tuple, default=None)
+    """The weight of an event of each positive kind."""
 
     def encode(self, histories: Histories) -> Triggers:
         timed = histories.times is not None and self.half_life
         times = plain(histories.times, INT64) if timed else NO_TIMES  # type: ignore[arg-type]
         events = plain(histories.offsets, INT64), plain(histories.items, INT32), times
         half_life = (self.half_life or 1.0) * DAY
-        return Triggers(*_weigh(*events, float(self.step), half_life, self.counted))
+        by_kind = NO_WEIGHTS
+        if self.kind_weights and histories.kinds is not None:
+            by_kind = np.array(self.kind_weights)[histories.kinds]
+        return Triggers(*_weigh(*events, by_kind, float(self.step), half_life, self.counted))
 
 
 @inlined
@@ -49,8 +55,9 @@ def span_of(times: Ints) -> tuple[int, int]:
 
 @kernel
 def _weigh(
-    offsets: Ints, items: Ints, times: Ints, step: float, half_life: float, counted: bool
-) -> tuple[Ints, Ints, Floats]:
+    offsets: Ints, items: Ints, times: Ints, by_kind: Floats, step: float, half_life: float,
+    counted: bool,
+) -> tuple[Ints, Ints, Floats]:  # fmt: skip
     starts, count = np.zeros(len(offsets), np.int64), 0
     triggers, weights = np.empty(len(items), np.int32), np.empty(len(items), np.float32)
     for row in range(len(offsets) - 1):
@@ -62,6 +69,8 @@ def _weigh(
             if by_order < NEGLIGIBLE:
                 break
             weight, at = by_order, slot(slots, items[event])
+            if len(by_kind):
+                weight *= by_kind[event]
             if len(times):
                 weight *= max(2 ** ((times[event] - newest) / half_life), LEAST_WEIGHT)
             if slots[at] == VACANT:

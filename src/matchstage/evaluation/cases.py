@@ -8,6 +8,7 @@ import numpy as np
 from matchstage.arrays import Ints, Mask, digest
 from matchstage.data.histories import Histories
 from matchstage.data.interactions import Interactions
+from matchstage.data.kinds import PLAIN, Kinds
 from matchstage.data.vocabulary import Vocabulary
 from matchstage.errors import InputError
 from matchstage.ragged import Ragged, offsets_of
@@ -15,6 +16,8 @@ from matchstage.ragged import Ragged, offsets_of
 LEAK_SHARE = 0.9
 LONGEST_SESSION = 10_000
 """Each event is predicted from all before it, so one crawler could take hours."""
+MOST_TARGETS = 50
+"""After a moment, only this many target events count."""
 
 notes = logging.getLogger(__name__)
 
@@ -49,13 +52,29 @@ class Cases:
         )
 
     @classmethod
-    def of_sessions(cls, sessions: Histories) -> Cases:
-        """Makes a case for each event after a session's first, as far as LONGEST_SESSION."""
+    def of_sessions(cls, sessions: Histories, wanted: Mask | bool = True) -> Cases:
+        """Makes a case for each `wanted` event after a session's first, up to LONGEST_SESSION."""
         positions = sessions.positions
-        events = np.flatnonzero((positions > 0) & (positions < LONGEST_SESSION))
+        events = np.flatnonzero((positions > 0) & (positions < LONGEST_SESSION) & wanted)
         targets = Ragged.of_table(sessions.items[events, None])
         lengths = positions[events]
         return cls(sessions, events - lengths, lengths, targets, sessions.owners[events])
+
+    @classmethod
+    def of_moments(cls, events: Histories, late: Mask, wanted: Mask) -> Cases:
+        """Makes a case for each moment from the last before the `late` events on.
+
+        Its history is everything up to that moment, and its targets the `wanted` events after it.
+        """
+        times, owners = events.times, events.owners
+        assert times is not None
+        goes_on = (owners[1:] == owners[:-1]) & (times[1:] > times[:-1]) & late[1:]
+        cuts, before = np.flatnonzero(goes_on) + 1, offsets_of(wanted)
+        ahead = before[events.offsets[owners[cuts] + 1]] - before[cuts]
+        cuts, ahead = cuts[ahead > 0], np.minimum(ahead[ahead > 0], MOST_TARGETS)
+        targets = events.bare.where(wanted).spans(before[cuts], ahead).sets()
+        starts = events.offsets[owners[cuts]]
+        return cls(events, starts, cuts - starts, targets, owners[cuts])
 
     def take(self, cases: Ints) -> Cases:
         """Returns these cases, whose numbers must be ascending."""
@@ -96,6 +115,11 @@ class Cases:
         """Leaves out the targets that are repeats, for lists that drop seen items."""
         return self.only(~self.repeats())
 
+    def unfinished(self, kinds: Kinds) -> Cases:
+        """Leaves out the targets that a model with `drops_targets` cannot list."""
+        shown = kinds.filled(self.events.spans(self.starts, self.lengths))
+        return self.only(~kinds.finished(shown, shown.liked()).holds(self.targets))
+
     def histories(self, cases: Ints, items: int) -> Histories:
         """Returns these cases' histories, without the items that a model of `items` items lacks."""
         histories = self.events.spans(self.starts[cases], self.lengths[cases])
@@ -107,7 +131,7 @@ def evenly(count: int, most: int) -> Ints:
 
 
 def held_out_cases(
-    items: Vocabulary, histories: Interactions, targets: Interactions, drop_seen: bool
+    items: Vocabulary, kinds: Kinds, histories: Interactions, targets: Interactions, drop_seen: bool
 ) -> Cases:
     """Makes a case for each user of `targets`, who may have no history."""
     rows = histories.users.rows(targets.users.tolist())
@@ -116,8 +140,10 @@ def held_out_cases(
             f"No user of {targets.source} is in {histories.source}. "
             "Check that they belong together."
         )
-    past, future = renumbered(items, histories, targets)
-    cases = Cases.of_sets(past.take(rows), future)
+    past, future, wanted = renumbered(items, kinds, histories, targets)
+    if not len(cases := Cases.of_sets(past.take(rows), future.where(wanted))):
+        aim = " or ".join(kinds.targets) or "a positive kind"
+        raise InputError(f"{targets.source} has no event of {aim} to find.")
     return without_seen(cases, targets.source) if drop_seen else cases
 
 
@@ -130,9 +156,9 @@ def without_seen(cases: Cases, source: str) -> Cases:
     return cases
 
 
-def session_cases(items: Vocabulary, sessions: Interactions) -> Cases:
+def session_cases(items: Vocabulary, kinds: Kinds, sessions: Interactions) -> Cases:
     sessions.note_order()
-    cases = Cases.of_sessions(*renumbered(items, sessions))
+    cases = Cases.of_sessions(*renumbered(items, kinds, sessions, sessions)[::2])
     if not len(cases):
         raise InputError(f"No session of {sessions.source} has a second event to predict.")
     if beyond := np.maximum(sessions.histories.lengths - LONGEST_SESSION, 0).sum():
@@ -158,14 +184,22 @@ def note_leak(users: Vocabulary, fitted: Histories, tested: Vocabulary, cases: C
         )
 
 
-def renumbered(items: Vocabulary, *logs: Interactions) -> list[Histories]:
-    """Returns the logs in the model's item numbers, with new numbers for items that it lacks."""
+def renumbered(
+    items: Vocabulary, kinds: Kinds, shown: Interactions, hidden: Interactions
+) -> tuple[Histories, Histories, Mask]:
+    """Returns two logs in a model's numbers, and which events of the second are targets.
+
+    Items that the model lacks get new numbers. A hidden event with no kind is a target.
+    """
     new: dict[str, int] = {}
     parts = []
-    for log in logs:
+    for log in (shown, hidden):
         ids = log.items.tolist()
         rows = items.rows(ids)
         for at in np.flatnonzero(rows < 0).tolist():
             rows[at] = new.setdefault(ids[at], len(items) + len(new))
         parts.append(log.histories.renumbered(rows))
-    return parts
+    past, future = kinds.adopt(parts[0], shown.kinds), parts[1]
+    plain = hidden.kinds.positive == (PLAIN,) and kinds.targets
+    future = kinds.adopt(future, hidden.kinds, kinds.targets[0] if plain else None)
+    return past, future, kinds.targets_among(future)

@@ -47,7 +47,8 @@ def evaluate(
     Args:
         model: A fitted model.
         histories: A log with what the model is shown of each user.
-        targets: A log with what it should find for each of them.
+        targets: A log with what it should find for each of them. If it has kinds of event, only
+            the model's target kinds count.
         sessions: In place of those two, a log in which every next event is predicted.
         k: One cut-off or several.
         seen: "keep" or "drop" a history's own items. By default, as the model learned.
@@ -61,13 +62,16 @@ def evaluate(
     cutoffs = sorted({whole_number(n, "k") for n in (k if isinstance(k, Iterable) else [k])})
     if not cutoffs:
         raise InputError("Give at least one k.")
-    drop_seen = model.drops(seen)
+    drop_seen, retriever = model.drops(seen), model.retriever_for(seen)
     if sessions is not None and histories is None and targets is None:
         targets = read(sessions, like=model.record.choices)
-        cases = session_cases(model.items, targets)
+        cases = session_cases(model.items, retriever.kinds, targets)
     elif sessions is None and histories is not None and targets is not None:
         targets = model.read(targets)
-        cases = held_out_cases(model.items, model.read(histories), targets, drop_seen)
+        shown = model.read(histories)
+        cases = held_out_cases(model.items, retriever.kinds, shown, targets, drop_seen)
+        if retriever.kinds.drops_targets and len(open_ := cases.unfinished(retriever.kinds)):
+            cases = open_
     else:
         raise InputError("Give both --histories and --targets, or --sessions alone.")
     if model.users is not None and model.histories is not None:
@@ -79,7 +83,7 @@ def evaluate(
 
     results = len(cases) * min(cutoffs[-1], len(model.items))
     require_memory(results * BYTES_A_RESULT, "This evaluation", "Lower -k, or test on fewer users.")
-    lists, hits = metrics.listed(model.retriever, cases, cutoffs[-1], drop_seen)
+    lists, hits = metrics.listed(retriever, cases, cutoffs[-1], drop_seen)
     values = metrics.at_cutoffs(hits, cases.targets.lengths, cutoffs)
     estimates = intervals.named_means(values, cases.users)
     for cutoff in cutoffs:

@@ -22,6 +22,7 @@ LONGEST_SESSIONS = 20
 """Timed histories with a longer median are users' whole histories, not visits."""
 USER_SHARE, SESSION_SHARE = 0.2, 0.1
 ENOUGH_USERS = 30
+MOMENTS_SHARE, MOST_MOMENTS, MOST_MOMENTS_A_USER = 0.2, 10_000, 10
 MOST_USERS, MOST_CASES, MOST_CASES_A_USER = 5_000, 30_000, 100
 
 
@@ -53,6 +54,8 @@ def suited_kinds(log: Interactions) -> list[Kind]:
     events, rest = log.histories, list[Kind](["users", "last"] if log.ordered else ["users"])
     if events.times is None:
         return ["sessions", *rest] if log.ordered else rest
+    if log.kinds.has_signals:
+        return ["time", *rest]
     if log.sequential and np.median(events.lengths) <= LONGEST_SESSIONS:
         rest.insert(0, "sessions")
     late = events.where(events.times >= np.quantile(events.times, 1 - LATE_SHARE)).lengths
@@ -70,24 +73,50 @@ def suited_holdout(log: Interactions, seed: int) -> Holdout:
             found.append(hold_out(log, kind, seed))
         except InputError as error:
             refusals.append(error)
-        if found and found[-1].testable_users(not log.repeats) >= ENOUGH_USERS:
+        if found and found[-1].testable_users(not log.keeps_seen) >= ENOUGH_USERS:
             return found[-1]
     if not found:
         raise refusals[0]
-    return max(found, key=lambda holdout: holdout.testable_users(not log.repeats))
+    return max(found, key=lambda holdout: holdout.testable_users(not log.keeps_seen))
 
 
 def hold_out(log: Interactions, kind: Kind, seed: int, period: timedelta | None = None) -> Holdout:
     """Raises InputError if the log is too small for it, or lacks the times or the order."""
-    split, description = _split(log, kind, seed, period)
-    if isinstance(split, splits.SessionSplit):
-        cases = Cases.of_sessions(*renumbered(split.train.items, split.sessions))
+    rng, most = (
+        np.random.default_rng(seed),
+        MOST_CASES if kind in ("sessions", "last") else MOST_USERS,
+    )
+    if kind == "time" and log.kinds.has_signals:
+        train, cases, description = _moments(log, period)
+        cases, most = cases.capped(MOST_MOMENTS_A_USER, rng), MOST_MOMENTS
     else:
-        cases = held_out_cases(split.train.items, split.histories, split.targets, drop_seen=False)
-    rng = np.random.default_rng(seed)
-    most = MOST_CASES if kind in ("sessions", "last") else MOST_USERS
-    cases = cases.capped(MOST_CASES_A_USER, rng).sampled(most, rng)
-    return Holdout(kind, description, split.train, cases)
+        split, description = _split(log, kind, seed, period)
+        known, train = (split.train.items, log.kinds), split.train
+        if isinstance(split, splits.SessionSplit):
+            cases = Cases.of_sessions(*renumbered(*known, split.sessions, split.sessions)[::2])
+        else:
+            cases = held_out_cases(*known, split.histories, split.targets, drop_seen=False)
+        cases = cases.capped(MOST_CASES_A_USER, rng)
+    return Holdout(kind, description, train, cases.sampled(most, rng))
+
+
+def _moments(log: Interactions, period: timedelta | None) -> tuple[Interactions, Cases, str]:
+    """Holds out the last period, with histories that run on into it.
+
+    A signal, such as a full cart, matters most in the hours after it, which is when a list is asked
+    for. Histories that all stop where the training part does would show little of that.
+    """
+    period = period or _last(log.histories, MOMENTS_SHARE)
+    if (late := splits.in_last(log, period)).all():
+        raise InputError(f"{log.source} has no events before its last {splits.in_words(period)}.")
+    train = log.where(~late)
+    events, _, wanted = renumbered(train.items, log.kinds, log, log)
+    aim, length = " or ".join(log.kinds.targets), splits.in_words(period)
+    return (
+        train,
+        Cases.of_moments(events, late, wanted),
+        f"each {aim} after moments of the last {length}",
+    )
 
 
 def _split(

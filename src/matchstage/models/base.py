@@ -3,7 +3,7 @@
 import logging
 import os
 from abc import abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, ClassVar, Literal, Self
@@ -15,7 +15,7 @@ from matchstage.arrays import Ints
 from matchstage.data.interactions import Interactions
 from matchstage.data.reading.logs import read
 from matchstage.data.recency import Popularity
-from matchstage.data.summary import describe_outliers
+from matchstage.data.summary import describe_kinds, describe_outliers
 from matchstage.errors import InputError, whole_number
 from matchstage.evaluation import metrics
 from matchstage.evaluation.cases import Cases, held_out_cases, note_leak, without_seen
@@ -45,7 +45,7 @@ class Job:
     """Everything about one fit that is not a setting of the model."""
 
     log: Interactions
-    """The events to learn from. Stray times and outsized users are taken out."""
+    """The events to learn from. Negative events, stray times and outsized users are taken out."""
     drop_seen: bool
     seed: int = 0
     device: str = "cpu"
@@ -81,7 +81,7 @@ class Fitted:
     def retriever(self, log: Interactions) -> Retriever:
         """`log` is the one that it was fitted on."""
         fallback = popular_channel(FALLBACK, (self.popularity or log.recent).shares)
-        return Retriever(self.channels, fallback, self.blend, log.limits.times)
+        return Retriever(self.channels, fallback, self.blend, log.limits.times, log.kinds)
 
     def ndcg(self, log: Interactions, cases: Cases, drop_seen: bool) -> float:
         """Returns the mean of the metric that models and settings are chosen by."""
@@ -110,13 +110,19 @@ def build_recommender(
 
 
 def note_repeats(log: Interactions) -> bool:
-    """Says which seen rule a log's share of repeats leads to. Returns True for drop."""
-    drop, share = not log.repeats, log.repeat_share
-    notes.info(
-        f"{share:.1%} of events are repeats, so lists will {'drop' if drop else 'keep'} seen items "
-        "(--seen overrides that)."
-    )
-    return drop
+    """Says what was learned about a log, and its seen rule. Returns True if that drops all."""
+    if not len(log.cleaned):
+        raise InputError(
+            f"Every event of {log.source} is negative or undone, so none is left to learn from."
+        )
+    rule = f"events are repeats, so lists will {'keep' if log.repeats else 'drop'} seen items"
+    if log.kinds.has_signals:
+        aim = " or ".join(log.kinds.targets)
+        rule = f"{aim} {rule}" + f" that have a {aim}, and keep the others" * (not log.repeats)
+    for line in (*describe_kinds(log), *describe_outliers(log)):
+        notes.info(line)
+    notes.info(f"{log.repeat_share:.1%} of {rule} (--seen overrides that).")
+    return not log.keeps_seen
 
 
 class Model(BaseModel):
@@ -189,6 +195,7 @@ class Model(BaseModel):
         *,
         validation: tuple[Any, Any] | None = None,
         catalog: Any = None,
+        target: str | Iterable[str] | None = None,
         index: str = "auto",
         recall: float = RECALL,
         budget: Duration | None = None,
@@ -205,6 +212,8 @@ class Model(BaseModel):
             validation: Two logs, (histories, targets), to choose and stop early on. By default a
                 part of `log` is held out for that.
             catalog: A file or table with the items' names.
+            target: The kinds of event that lists should lead to. By default, the deepest step of
+                a known funnel that has enough events.
             index: How a network's items are searched: see `Recommender.with_index`.
             recall: The share of the exact top 100 that the index must find.
             budget: A time limit, as text such as "10m", seconds or a timedelta.
@@ -219,10 +228,8 @@ class Model(BaseModel):
         """
         self.check(validation, index, recall)
         deadline = Deadline.after(budget).share(LEARNING_SHARE)
-        log, seed = self.prepared(read(log)), whole_number(seed, "seed", least=0)
+        log, seed = self.prepared(read(log), target), whole_number(seed, "seed", least=0)
         items = Catalog.of(log, catalog)
-        for line in describe_outliers(log):
-            notes.info(line)
         job = Job(log, note_repeats(log), seed, device, deadline=deadline)
         job = self.equipped(job, validation, checkpoint, resume)
         with machine.threads(threads):
@@ -246,7 +253,9 @@ class Model(BaseModel):
         if validation is not None:
             histories, targets = (read(part, like=log.choices) for part in validation)
             histories = histories if log.ordered else histories.sorted()
-            cases = held_out_cases(log.items, histories.cleaned, targets, drop_seen=False)
+            cases = held_out_cases(log.items, log.kinds, histories, targets, drop_seen=False)
+            if log.kinds.positive[1:]:
+                cases = replace(cases, events=log.kinds.filled(cases.events))
             judged = without_seen(cases, targets.source) if job.drop_seen else cases
             note_leak(log.users, log.histories, targets.users, judged)
         if checkpoint is None:
@@ -277,12 +286,15 @@ class Model(BaseModel):
     def needs_order(self) -> bool:
         return self.sequential
 
-    def prepared(self, log: Interactions) -> Interactions:
-        """Settles the order of a log that gives none: by its rows if the model needs an order."""
+    def prepared(
+        self, log: Interactions, target: str | Iterable[str] | None = None
+    ) -> Interactions:
+        """Settles a log's target, and its order if it gives none: by its rows if one is needed."""
         if not self.needs_order:
-            return log.sorted()
+            return log.sorted().aimed_at(target)
         log.note_order()
-        return log if log.ordered else replace(log, choices=replace(log.choices, ordered=True))
+        log = log if log.ordered else replace(log, choices=replace(log.choices, ordered=True))
+        return log.aimed_at(target)
 
     def record(self, job: Job, index: str = "auto", recall: float = RECALL) -> Record:
         seen: Seen = "drop" if job.drop_seen else "keep"

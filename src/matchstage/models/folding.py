@@ -48,7 +48,7 @@ def carry_over(channel: Channel, earlier: Ints, log: Interactions) -> Channel:
 
     def resized(old: Floats) -> tuple[Floats, Mask]:
         table = old[earlier] * known[:, None]
-        rows, directions = fold_in(table, ~known, log.sets.untimed())
+        rows, directions = fold_in(table, ~known, log.sets.items_only())
         table[rows] = directions * np.linalg.norm(old, axis=1).mean()
         informed = np.asarray(table.any(1))
         # An item that occurs with no known item is taken to be average. A zero row would give
@@ -61,7 +61,7 @@ def carry_over(channel: Channel, earlier: Ints, log: Interactions) -> Channel:
     vectors, trained_items = resized(old_vectors)
     inputs = vectors if np.shares_memory(old_inputs, old_vectors) else resized(old_inputs)[0]
     # A new item's bias is predicted from its popularity, by a line through the known items.
-    log_counts, bias = np.log(log.popularity()), old_bias[earlier]
+    log_counts, bias = np.log(np.maximum(log.popularity(), 1)), old_bias[earlier]
     terms = np.column_stack([log_counts, np.ones(len(log_counts))])
     bias[~known] = terms[~known] @ np.linalg.lstsq(terms[known], bias[known])[0]
     return replace(

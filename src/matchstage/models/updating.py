@@ -74,7 +74,10 @@ def update(
             "This model was saved without histories, so it cannot be updated. Fit again."
         )
     record = model.record
-    whole = stored = Interactions(model.users, model.items, model.histories, record.choices)
+    kinds = model.retriever.kinds
+    whole = stored = Interactions(
+        model.users, model.items, model.histories, record.choices, kinds=kinds
+    )
     new = (
         None
         if log is None

@@ -1,7 +1,8 @@
 """Describe: gives each candidate its features. This is the second step to a blended list."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import cache
 from typing import Any, Self
 
 import numpy as np
@@ -13,12 +14,14 @@ from matchstage.index.filters import Filter
 from matchstage.kernels import inlined, kernel
 from matchstage.recommender.candidates import DEPTH, Candidates, Retrieved
 from matchstage.recommender.channel import Channel
-from matchstage.recommender.features import OF_CANDIDATE, OF_ITEM, OF_QUERY, Batch
+from matchstage.recommender.features import BY_KIND, OF_CANDIDATE, OF_ITEM, OF_QUERY, Batch
 from matchstage.storage.parts import saved
 
 LINEAR_SHARE = 0.01
 """A table's score counts by its logarithm down to this share of the best, and then passes zero."""
 LEAST_LOGIT = -16.0
+MOST_KINDS = 8
+"""This many kinds get features of their own."""
 FIRST_FEATURES = (
     "seen_count", "seen_recency", "seen_days_ago", "item_popularity", "item_trend",
     "item_repeat_rate", "history_length", "history_variety", "history_days",
@@ -36,7 +39,9 @@ def channel_features(channel: str) -> tuple[str, str, str]:
 
 
 def _known(names: list[str]) -> tuple[str, ...]:
-    if unknown := set(names).difference(OF_CANDIDATE, OF_ITEM, OF_QUERY):
+    if unknown := {name.partition(":")[0] for name in names}.difference(
+        OF_CANDIDATE, OF_ITEM, OF_QUERY
+    ):
         raise ValueError(f"this release has no feature {min(unknown)!r}, which a newer one may")
     return tuple(names)
 
@@ -51,16 +56,24 @@ class Describer:
     """Whether the order of a history means anything."""
     features: tuple[str, ...] = saved("features", _known, default=FIRST_FEATURES)
     """Their names, apart from each channel's own."""
+    kinds: tuple[str, ...] = saved("kinds", tuple, default=())
+    """The positive kinds, by number."""
 
     @classmethod
     def of(cls, log: Interactions, ordered: bool) -> Self:
-        """Returns one with every feature."""
-        return cls(np.empty(0), ordered, (*OF_CANDIDATE, *OF_ITEM, *OF_QUERY)).refreshed(log)
+        """Returns one with every feature, by kind too for the targets and the commonest kinds."""
+        kinds, counts = log.kinds, log.kind_counts()
+        numbers = np.lexsort((-counts, ~kinds.is_target))[:MOST_KINDS]
+        names = [kinds.positive[n] for n in numbers if counts[n]] if kinds.positive[1:] else []
+        by_kind = (f"{feature}:{name}" for name in names for feature in BY_KIND)
+        features = *OF_CANDIDATE, *OF_ITEM, *OF_QUERY, *by_kind
+        return cls(np.empty(0), ordered, features).refreshed(log)
 
     def refreshed(self, log: Interactions) -> Self:
-        """Returns a copy whose item features come from this log."""
-        columns = [OF_ITEM[name](log) for name in self._among(OF_ITEM)]
-        return replace(self, traits=np.column_stack(columns).astype(np.float32))
+        """Returns a copy whose item features and kind numbers come from this log."""
+        fresh = replace(self, kinds=log.kinds.positive)
+        columns = fresh._computed(OF_ITEM, log, cache(lambda n: log.of_kinds(np.arange(256) == n)))
+        return replace(fresh, traits=np.column_stack([*columns.values()]).astype(np.float32))
 
     def names(self, channels: Sequence[str]) -> tuple[list[str], list[str]]:
         """Returns the names of a candidate's features, and of a query's."""
@@ -88,15 +101,26 @@ class Describer:
             given = rows, offsets, scores, plain(best.scores, FLOAT32), channel.index.has_vectors
             _add_channel(*given, columns, features, context)
         batch = Batch.of(histories, self.ordered, offsets, items)
-        for name in self._among(OF_CANDIDATE):
-            features[:, names.index(name)] = OF_CANDIDATE[name](batch)
+        of_kind = cache(batch.of_kind) if self.kinds[1:] else batch.of_kind
+        for name, column in self._computed(OF_CANDIDATE, batch, of_kind).items():
+            features[:, names.index(name)] = column
         features[:, -self.traits.shape[1] :] = self.traits.take(items, 0)
-        for name in self._among(OF_QUERY):
-            context[:, context_names.index(name)] = OF_QUERY[name](batch)
+        for name, column in self._computed(OF_QUERY, batch, of_kind).items():
+            context[:, context_names.index(name)] = column
         return Candidates(offsets, items, found, sources, features, names, context, context_names)
 
     def _among(self, group: dict[str, Any]) -> list[str]:
-        return [name for name in self.features if name in group]
+        return [name for name in self.features if name.partition(":")[0] in group]
+
+    def _computed[T](
+        self, group: dict[str, Callable[[T], Floats]], whole: T, of_kind: Callable[[int], T]
+    ) -> dict[str, Floats]:
+        """Computes this blend's features of one group, each on all events or on its own kind's."""
+        columns = {}
+        for name in self._among(group):
+            feature, _, kind = name.partition(":")
+            columns[name] = group[feature](of_kind(self.kinds.index(kind)) if kind else whole)
+        return columns
 
 
 @inlined

@@ -6,8 +6,6 @@ from typing import NamedTuple
 import numpy as np
 
 from matchstage.arrays import Floats, Ints
-from matchstage.data.histories import Histories
-from matchstage.data.outliers import without_strays
 from matchstage.index.base import NO_ITEM
 from matchstage.index.filters import Filter
 from matchstage.machine import in_parallel
@@ -15,7 +13,7 @@ from matchstage.ragged import Ragged
 from matchstage.recommender.blend import Combiner
 from matchstage.recommender.candidates import Candidates, retrieve
 from matchstage.recommender.describing import channel_features
-from matchstage.recommender.retriever import Retriever, drops_all
+from matchstage.recommender.retriever import Prepared, Retriever
 
 LEAST_TRIED, MOST_TRIED, MOST_EVENTS = 20, 1_000, 20_000_000
 """The latest distinct items are tried, each by a query over the whole history."""
@@ -32,9 +30,9 @@ class Effects(NamedTuple):
     channels: list[str]
 
 
-def effects(retriever: Retriever, history: Histories, barred: Ragged | None, item: int) -> Effects:
+def effects(retriever: Retriever, prepared: Prepared, item: int) -> Effects:
     """Scores `item` again without each item of one history in turn."""
-    history, channels = without_strays(history, retriever.usual_times), retriever.channels
+    (history, barred, dropping), channels = prepared, retriever.channels
     distinct, latest = np.unique(history.items[::-1], return_index=True)
     count = np.clip(MOST_EVENTS // len(history.items), LEAST_TRIED, MOST_TRIED)
     # The first leaves nothing out.
@@ -51,7 +49,7 @@ def effects(retriever: Retriever, history: Histories, barred: Ragged | None, ite
             return blend.describe(channels, copies, retrieve(channels, copies, 1, where, item))
 
         candidates = Candidates.joined(in_parallel(described, parts))
-        combiner = blend.drop if drops_all(history, barred)[0] else blend.keep
+        combiner = blend.drop if dropping[0] else blend.keep
         scores = combiner.score(candidates)
         moves = np.abs(_scores_by_source(retriever, combiner, candidates) - scores[0])
         # Popularity, and a table that never reaches the item, owe nothing to the history.

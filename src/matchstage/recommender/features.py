@@ -48,6 +48,11 @@ class Batch(NamedTuple):
         of_queries, of_seen = _match(*events, offsets, items)
         return cls(histories, ordered, offsets, items, *of_queries, *of_seen)
 
+    def of_kind(self, number: int) -> Batch:
+        """Returns the batch as one kind's events alone show it. Ages count from the same time."""
+        events = self.histories.where(np.asarray(self.histories.kinds == number))
+        return Batch.of(events, self.ordered, self.offsets, self.items)._replace(newest=self.newest)
+
     def if_seen(self, values: Floats | float) -> Floats:
         """Returns a feature that has these values for the `seen` candidates, and 0 for the rest."""
         column = np.zeros(len(self.items), np.float32)
@@ -59,6 +64,10 @@ OF_CANDIDATE: dict[str, Callable[[Batch], Floats]] = {}
 OF_ITEM: dict[str, Callable[[Interactions], Floats]] = {}
 """These are computed from the log by a fit or an update, and stored."""
 OF_QUERY: dict[str, Callable[[Batch], Floats]] = {}
+
+
+BY_KIND = ("seen_count", "seen_recency", "seen_days_ago", "item_popularity", "history_length")
+"""In a log with kinds, each of these is also computed for each kind, as `seen_count:cart`."""
 
 
 def feature[F: Callable[..., Floats]](group: dict[str, F]) -> Callable[[F], F]:
@@ -85,7 +94,7 @@ def seen_days_ago(batch: Batch) -> Floats:
 
 @feature(OF_ITEM)
 def item_popularity(log: Interactions) -> Floats:
-    return np.log((users := log.popularity()) / users.mean())
+    return np.log((users := np.maximum(log.popularity(), 0.5)) / users.mean())
 
 
 @feature(OF_ITEM)

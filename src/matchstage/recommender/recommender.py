@@ -4,22 +4,23 @@ import logging
 import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from itertools import chain, repeat
+from itertools import repeat
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, Unpack
 
 import numpy as np
 
 from matchstage.arrays import Ints, Mask
-from matchstage.data.histories import Histories
+from matchstage.data.histories import NO_TIME, Histories
 from matchstage.data.interactions import Interactions
 from matchstage.data.vocabulary import Vocabulary
 from matchstage.errors import InputError, some_of, whole_number
 from matchstage.index.calibration.choosing import RECALL
 from matchstage.index.filters import Filter
-from matchstage.ragged import Ragged, offsets_of
+from matchstage.ragged import Ragged
 from matchstage.recommender import export
 from matchstage.recommender.catalog import Catalog
+from matchstage.recommender.entries import read_entries
 from matchstage.recommender.explaining import effects
 from matchstage.recommender.indexing import reindexed
 from matchstage.recommender.interests import leading_interests
@@ -95,7 +96,10 @@ class Recommender:
         """Lists the top k items for one history.
 
         Args:
-            items: A history, oldest first. Unknown items are skipped, and reported in the result.
+            items: A history, oldest first. Each entry is an id, or a mapping such as
+                {"item": "A", "event": "cart", "time": "2027-01-05T10:00:00Z"}. One with no event
+                has the log's commonest kind, and one with no time counts as the newest. Unknown
+                items are skipped, and reported in the result.
             user: A user of the fitted log. `items` then follow that user's stored history.
             {options}
 
@@ -103,7 +107,8 @@ class Recommender:
             The list. With no usable history, it has the popular items and `fallback` is True.
 
         Raises:
-            InputError: An option is wrong, or `user` is given and the model has no histories.
+            InputError: An option or a kind of event is wrong, or `user` is given and the model
+                has no histories.
         """
         return self.answer([(items, user)], request_of(k, options))[0]
 
@@ -118,8 +123,11 @@ class Recommender:
         """Runs `recommend` for several histories at once."""
         histories, barred, unknown, unknown_users = self.resolve(asked, request.seen)
         allowed = self.catalog.allowed(request)
-        lists = self.retriever.top_k(histories, request.k, barred=barred, allowed=allowed)
-        remarks = zip(unknown, self._unusable(histories).tolist(), unknown_users, strict=True)
+        retriever = self.retriever_for(request.seen)
+        lists = retriever.top_k(histories, request.k, barred=barred, allowed=allowed)
+        remarks = zip(
+            unknown, self._unusable(histories.liked()).tolist(), unknown_users, strict=True
+        )
         return lists_as_hits(lists, self.catalog, self.retriever.sources, remarks)
 
     def explain(
@@ -136,11 +144,12 @@ class Recommender:
         history, barred, (unknown,), _ = self.resolve([(items, user)], seen)
         if (row := int(self.catalog.rows([id_])[0])) < 0:
             raise InputError(f"The model does not know the item {id_[:60]!r}.")
-        if barred is not None and row in barred.values:
+        prepared = self.retriever_for(seen).prepared(history, barred)
+        if prepared.barred is not None and row in prepared.barred.values:
             raise InputError(f"{id_} is in the history, so it is never listed. Pass --seen keep.")
-        if self._unusable(history)[0]:
+        if self._unusable(prepared.histories)[0]:
             return Explanation(id_, None, [], unknown)
-        score, rows, falls, channels = effects(self.retriever, history, barred, row)
+        score, rows, falls, channels = effects(self.retriever, prepared, row)
         ids = self.items.take(rows[:k])
         names = self.catalog.names_of(rows[:k]) or repeat(None)
         reasons = map(Reason, ids, falls.tolist(), channels, names, strict=False)
@@ -168,6 +177,7 @@ class Recommender:
     ) -> tuple[list[Interest], list[str]]:
         """Runs `interests` for a server. Returns the unknown items too."""
         history, barred, (unknown,), _ = self.resolve([asked], request.seen)
+        history, barred, _ = self.retriever_for(request.seen).prepared(history, barred)
         where, k = Filter(self.catalog.allowed(request), barred), min(request.k, len(self.items))
         channels, count = self.retriever.channels, whole_number(count, "count")
         found = leading_interests(channels, history, count, k, where)
@@ -207,7 +217,7 @@ class Recommender:
             return self._tables(*self.stored(), request)
         log = self.read(log)
         rows = self.catalog.rows(log.items.tolist())
-        histories = log.histories.renumbered(rows)
+        histories = self.retriever.kinds.adopt(log.histories, log.kinds).renumbered(rows)
         if (rows < 0).any():
             notes.warning(
                 f"Skipped {len(log) - len(histories.items):,} events of items that the model "
@@ -287,22 +297,43 @@ class Recommender:
 
     def resolve(self, asked: Asked, seen: Seen | None) -> Resolved:
         """Looks up each history's user and items, and applies the seen rule."""
-        each = [as_ids(items, "items") for items, _ in asked]
-        ids = list(chain.from_iterable(each))
-        given = Histories(offsets_of(list(map(len, each))), self.catalog.rows(ids))
+        offsets, ids, names, times = read_entries([items for items, _ in asked])
+        kinds, users = self.retriever.kinds, any(user is not None for _, user in asked)
+        given = Histories(
+            offsets, self.catalog.rows(ids), times, None if names is None else kinds.numbers(names)
+        )
         unknown: list[dict[str, None]] = [{} for _ in asked]
         if len(skipped := np.flatnonzero(given.items < 0)):
             for owner, at in zip(given.owners[skipped].tolist(), skipped.tolist(), strict=True):
                 unknown[owner][ids[at]] = None
             given = given.where(given.items >= 0)
-        histories, named = given, [user is not None for _, user in asked]
-        if any(named):
+        histories, strangers = given, [False] * len(asked)
+        if users:
             # No user has the empty id.
             rows = self._user_rows(["" if user is None else user for _, user in asked])
-            stored, named = self.stored()[1].take(rows), (named & (rows < 0)).tolist()
-            histories = stored.followed_by(given) if ids else stored
+            strangers = [
+                user is not None and row < 0
+                for (_, user), row in zip(asked, rows.tolist(), strict=True)
+            ]
+            histories = self.stored()[1].take(rows)
+            histories = self._joined(histories, given) if ids else histories
+        elif times is not None:
+            histories = self._joined(given.take(np.full(len(asked), -1)), given)
         barred = histories if self.drops(seen) else given if ids and seen is None else None
-        return Resolved(histories, barred, list(map(list, unknown)), named)
+        return Resolved(histories, barred, list(map(list, unknown)), strangers)
+
+    def retriever_for(self, seen: Seen | None) -> Retriever:
+        return self.retriever.keeping_targets() if seen == "keep" else self.retriever
+
+    def _joined(self, earlier: Histories, given: Histories) -> Histories:
+        """Appends the events of a request, after giving both sides the same columns."""
+        if earlier.kinds is not None or given.kinds is not None:
+            earlier, given = map(self.retriever.kinds.filled, (earlier, given))
+        if earlier.times is None or given.times is None:
+            times = None if earlier.times is None else np.full(len(given.items), NO_TIME)
+            given = replace(given, times=times)
+        both = earlier.then(given)
+        return both if self.record.choices.time else replace(both, times=None)
 
     def _user_rows(self, users: Ids) -> Ints:
         return self.stored()[0].find(as_ids(users, "user"), self.record.choices.verbatim_users)
@@ -316,7 +347,7 @@ class Recommender:
         self, owners: Vocabulary, histories: Histories, request: Request
     ) -> Iterator[pl.DataFrame]:
         k, order = min(request.k, len(self.items)), owners.natural_order()
-        drop_seen, retriever = self.drops(request.seen), self.retriever
+        drop_seen, retriever = self.drops(request.seen), self.retriever_for(request.seen)
         allowed = self.catalog.allowed(request)
         for part in batches(histories.lengths[order], k):
             rows = order[part]

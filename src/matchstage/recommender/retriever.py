@@ -1,11 +1,13 @@
 """The one path from histories to lists. Early stopping, evaluation and serving all take it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
 from matchstage.arrays import Floats, Ints, Mask, runs
 from matchstage.data.histories import Histories
+from matchstage.data.kinds import Kinds
 from matchstage.data.outliers import without_strays
 from matchstage.errors import InputError
 from matchstage.index.base import NO_ITEM, Top
@@ -24,6 +26,22 @@ RESULTS_AT_ONCE = 2**19
 EVENTS_AT_ONCE = 2**23
 
 
+class Prepared(NamedTuple):
+    """A batch of histories as the channels are shown them."""
+
+    histories: Histories
+    barred: Ragged | None
+    dropping: Mask
+    """Marks the histories of which every event is barred."""
+
+    def take(self, rows: Ints) -> Prepared:
+        histories = self.histories.take(rows)
+        barred = (
+            histories if self.barred is self.histories else self.barred and self.barred.take(rows)
+        )
+        return Prepared(histories, barred, self.dropping[rows])
+
+
 @dataclass(frozen=True, eq=False)
 class Retriever:
     """A fitted model that works on item numbers. `Recommender` puts ids around it."""
@@ -34,6 +52,7 @@ class Retriever:
     """None if there is a single channel, whose own scores then order the list."""
     usual_times: tuple[int, int] | None = saved("usual_times", tuple, default=None)
     """A history's time outside this range is stray."""
+    kinds: Kinds = saved("kinds", Kinds, default_factory=Kinds)
 
     def __post_init__(self) -> None:
         if len(self.channels) > MOST_CHANNELS:
@@ -65,20 +84,43 @@ class Retriever:
         `drop_seen` bars each history's own items. `barred` bars just some of its events instead.
         """
         large.check_unchanged(self.popularity)
-        k, histories = min(k, len(self)), without_strays(histories, self.usual_times)
+        k, prepared = (
+            min(k, len(self)),
+            self.prepared(histories, histories if drop_seen else barred),
+        )
 
         def for_part(part: Ints) -> Lists:
-            batch, where = histories, Filter(allowed, barred)
-            if len(part) < len(histories):
-                batch, where = batch.take(part), where.take(part)
-            return self._lists(batch, k, Filter(allowed, batch) if drop_seen else where)
+            return self._lists(
+                prepared if len(part) == len(histories) else prepared.take(part), k, allowed
+            )
 
         parts = in_parallel(for_part, split_for_threads(len(histories)))
         return (
             parts[0] if len(parts) == 1 else Lists(*map(np.concatenate, zip(*parts, strict=True)))
         )
 
-    def _lists(self, histories: Histories, k: int, where: Filter) -> Lists:
+    def prepared(self, histories: Histories, barred: Ragged | None) -> Prepared:
+        """Applies the model's rules on stray times and on kinds of event."""
+        dropping = np.asarray(histories.lengths == (-1 if barred is None else barred.lengths))
+        histories = without_strays(histories, self.usual_times)
+        if self.kinds.positive[1:]:
+            histories = self.kinds.filled(histories)
+        liked = histories.liked()
+        if self.kinds.drops_targets and not dropping.all():
+            finished = self.kinds.finished(histories, liked)
+            barred = finished if barred is None else finished.followed_by(barred.bare)
+        return Prepared(liked, barred, dropping)
+
+    def keeping_targets(self) -> Retriever:
+        """Returns the model for a call that asks to keep every seen item."""
+        return (
+            replace(self, kinds=replace(self.kinds, drops_targets=False))
+            if self.kinds.drops_targets
+            else self
+        )
+
+    def _lists(self, prepared: Prepared, k: int, allowed: Allowed | None) -> Lists:
+        histories, where = prepared.histories, Filter(allowed, prepared.barred)
         if self.blend is None:
             lists, found = (
                 Lists.empty(len(histories), k),
@@ -89,7 +131,7 @@ class Retriever:
         else:
             retrieved = retrieve(self.channels, histories, k, where)
             candidates = self.blend.describe(self.channels, histories, retrieved)
-            scores = self.blend.score(candidates, drops_all(histories, where.barred))
+            scores = self.blend.score(candidates, prepared.dropping)
             lists = select(candidates, scores, k)
         self._fill(lists, histories, where)
         return lists
@@ -107,11 +149,6 @@ class Retriever:
         popular = self.fallback.index.search(blank, rows.shape[1], Filter(where.allowed, barred))
         rows[short], scores[short] = filled(own, popular)
         sources[missing], found[missing] = len(self.channels), 1 << len(self.channels)
-
-
-def drops_all(histories: Histories, barred: Ragged | None) -> Mask:
-    """Marks the histories of which every event is barred."""
-    return np.asarray(histories.lengths == (-1 if barred is None else barred.lengths))
 
 
 def batches(lengths: Ints, k: int) -> list[Ints]:

@@ -47,6 +47,7 @@ def compare(
     k: int = 20,
     seen: Seen | None = None,
     catalog: Any = None,
+    target: str | Iterable[str] | None = None,
     seed: int = 0,
     threads: int | None = None,
     device: str = "cpu",
@@ -61,6 +62,7 @@ def compare(
         k: NDCG at this length decides which model is best.
         seen: "keep" or "drop" a history's own items. By default, as the log suggests.
         catalog: A file or table of the items' names, for the sample lists.
+        target: The kinds of event that lists should lead to.
         seed: Chooses the split, and seeds every fit.
         threads: The most threads to use. By default, every core.
         device: The PyTorch device that networks train on.
@@ -79,11 +81,14 @@ def compare(
         raise InputError(f"compare takes a k of at most {LONGEST_LIST:,}, not {k:,}.")
     if cluster is None:
         check_device(device)
-    log, seed = read(log), whole_number(seed, "seed", least=0)
+    log, seed = read(log).aimed_at(target), whole_number(seed, "seed", least=0)
+    if seen == "keep":
+        log = replace(log, kinds=replace(log.kinds, drops_targets=False))
     holdout = named_holdout(log, split, seed)
     train = holdout.train
-    drop_seen = drops(seen, "keep" if train.repeats else "drop")
-    if not len(cases := holdout.cases(drop_seen)):
+    drop_seen = drops(seen, "keep" if train.keeps_seen else "drop")
+    cases = holdout.cases(drop_seen)
+    if not len(cases := cases.unfinished(log.kinds) if log.kinds.drops_targets else cases):
         raise InputError("Every target is a repeat, and seen items are dropped. Pass --seen keep.")
     items = Catalog.of(train, catalog)
     notes.info(f"Testing on {holdout.description}: {len(cases):,} cases.")
@@ -111,6 +116,7 @@ def compare(
     order = sorted(results, key=lambda name: -ndcgs[name].mean())
     gaps: dict[str, Floats] = {name: ndcgs[name] - ndcgs[order[0]] for name in order}
     return Comparison(
+        targets=log.kinds.targets,
         log=f"{Path(log.source).name}: {log!r}",
         split=holdout.description,
         seen="drop" if drop_seen else "keep",
@@ -139,7 +145,7 @@ def _models_to_test(
         tried = [type(model)() for model in members(holdout.train, holdout.kind)]
         asked = [*(one for one in tried if can_train() or not isinstance(one, Neural)), Auto()]
     tested = {}
-    for model in (Popular(), *[Repeat()] * holdout.train.repeats, Cooccurrence(), *asked):
+    for model in (Popular(), *[Repeat()] * holdout.train.keeps_seen, Cooccurrence(), *asked):
         start = type(model)(preset=model.preset).model_dump()
         changes = [f"{key}={to}" for key, to in model.model_dump().items() if to != start[key]]
         name = " ".join([model.name, *["paper"] * (model.preset == "paper"), *changes])

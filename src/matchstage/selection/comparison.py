@@ -48,6 +48,8 @@ class Comparison:
 
     log: str
     split: str
+    targets: tuple[str, ...]
+    """The kinds of event that count as hits. Empty if every event does."""
     seen: Seen
     cases: int
     users: int
@@ -122,6 +124,6 @@ class Comparison:
 
 
 def _plain(part: Any) -> Any:
-    if isinstance(part, Result | tuple):
-        part = vars(part) if isinstance(part, Result) else part._asdict()  # type: ignore[attr-defined]
+    if isinstance(part, Result) or hasattr(part, "_asdict"):
+        part = vars(part) if isinstance(part, Result) else part._asdict()
     return {key: _plain(value) for key, value in part.items()} if isinstance(part, dict) else part

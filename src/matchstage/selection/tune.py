@@ -3,6 +3,7 @@
 import logging
 import math
 import os
+from collections.abc import Iterable
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -51,6 +52,7 @@ def tune(
     split: str = "auto",
     journal: str | os.PathLike[str] | None = None,
     catalog: Any = None,
+    target: str | Iterable[str] | None = None,
     seed: int = 0,
     threads: int | None = None,
     device: str = "cpu",
@@ -66,6 +68,7 @@ def tune(
         split: What is held out: auto, users, sessions, last, time, or a period as in time:30d.
         journal: A file to keep the trials in. Those already there are not run again.
         catalog: A file or table of the items' names.
+        target: The kinds of event that lists should lead to.
         seed: Chooses the split and the trials, and seeds every fit.
         threads: The most threads to use. By default, every core.
         device: The PyTorch device that networks train on.
@@ -78,10 +81,10 @@ def tune(
     start = as_model(model)
     most = TRIALS if trials is None and budget is None else trials
     most = None if most is None else whole_number(most, "trials")
-    log, seed = start.prepared(read(log)), whole_number(seed, "seed", least=0)
+    log, seed = start.prepared(read(log), target), whole_number(seed, "seed", least=0)
     space, holdout = _space(start, log), named_holdout(log, split, seed)
     items = Catalog.of(log, catalog)
-    job = Job(holdout.train, not holdout.train.repeats, seed, device, quiet=True)
+    job = Job(holdout.train, not holdout.train.keeps_seen, seed, device, quiet=True)
     if not len(cases := holdout.cases(job.drop_seen)):
         raise InputError(f"{log.source} leaves nothing to tune on. Choose another --split.")
     study = open_study(journal, fingerprint(start, holdout, seed))
@@ -105,7 +108,7 @@ def tune(
             f"untuned. Fitting it on the whole log{f', with {flags}' if flags else ''}."
         )
         last = deadline if isinstance(tuned, Neural) else Deadline()
-        whole = replace(job, log=log, drop_seen=not log.repeats, deadline=last)
+        whole = replace(job, log=log, drop_seen=not log.keeps_seen, deadline=last)
         validation: dict[str, Any] = {metrics.METRIC: best.value}
         validation |= {f"untuned {metrics.METRIC}": done[0].value}
         validation |= {"trials": len(done), "cases": len(cases)}

@@ -38,12 +38,18 @@ class Answers:
         for at, one in enumerate(requests):
             groups[repr(one.options)].append(at)
         for places in groups.values():
-            asked = [(requests[at].items, requests[at].user) for at in places]
+            asked = [(requests[at].entries, requests[at].user) for at in places]
             found = self.model.answer(asked, Request(**requests[places[0]].options))
             answers.update(zip(places, map(_listed, found), strict=True))
         return [answers[at] for at in range(len(requests))]
 
     def refusal(self, request: schema.Whose, place: str = "") -> Refusal | None:
+        for at, entry in enumerate(request.items):
+            if isinstance(entry, schema.Entry):
+                try:
+                    self.model.retriever.kinds.numbers([entry.event and entry.event.strip()])
+                except InputError as error:
+                    return Refusal(422, str(error), f"{place}items.{at}.event")
         if request.user is None or self.model.users is not None:
             return None
         message = "This model was saved without histories, so it knows no users. Send items."
@@ -66,7 +72,7 @@ class Answers:
             raise Refusal(404, "item: the model does not know it.", "item")
         try:
             found = self.model.explain(
-                request.item, request.items, request.k, user=request.user, seen=request.seen
+                request.item, request.entries, request.k, user=request.user, seen=request.seen
             )
         except InputError:
             message = 'item: it is in the history, so it is never listed. Send "seen": "keep".'
@@ -83,7 +89,7 @@ class Answers:
         self.check(request)
         if not self._has_interests:
             raise Refusal(409, "This model makes no matrix, so it has no interests.")
-        asked, options = (request.items, request.user), Request(**request.options)
+        asked, options = (request.entries, request.user), Request(**request.options)
         found, unknown = self.model.interests_of(asked, options, request.count)
         return {"interests": list(map(_interest, found)), "unknown": unknown}
 
@@ -93,7 +99,7 @@ class Answers:
         return {"items": _with_names(entries, self.model.catalog.names_of(rows))}
 
     def about(self) -> schema.About:
-        model = self.model
+        model, kinds = self.model, self.model.retriever.kinds
         return {
             "model": model.record.model,
             "sha256": self.sha256,
@@ -102,6 +108,7 @@ class Answers:
             "users": len(model.users or ()),
             "excluded": len(model.catalog.banned),
             "seen": model.record.seen,
+            "kinds": {name: kinds.role(name) for name in kinds.names.values()},
             "interests": self._has_interests,
         }
 

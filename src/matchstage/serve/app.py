@@ -141,7 +141,7 @@ def _parse(route: Route, text: bytes) -> Any:
             {k: v if k in lists or v[1:] else v[0] for k, v in query.items()}
         )
     except ValidationError as error:
-        raise Refusal.of(error.errors(include_input=False, include_url=False)[0]) from None
+        raise Refusal.of(error.errors(include_input=False, include_url=False)) from None
     except UnicodeError:
         raise Refusal(400, "query: it is not UTF-8.", "query") from None
     return request.as_recommend() if isinstance(request, schema.Similar) else request

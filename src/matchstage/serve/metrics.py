@@ -37,7 +37,7 @@ def count_lists(requests: list[Recommend], lists: list[Listed]) -> None:
     for counter, amount in (
         (_LISTS, len(lists)),
         (_FALLBACKS, sum(one["fallback"] for one in lists)),
-        (_ITEMS, sum(len(set(one.items)) for one in requests)),
+        (_ITEMS, sum(len({getattr(e, "item", e) for e in one.items}) for one in requests)),
         (_UNKNOWN, sum(len(one["unknown"]) for one in lists)),
     ):
         if amount:

@@ -1,6 +1,7 @@
 """The types of requests and answers. Validation and the OpenAPI document both read this."""
 
 from collections.abc import Iterable
+from datetime import datetime
 from typing import Annotated, Any, NotRequired, TypedDict
 
 from pydantic import (
@@ -58,10 +59,27 @@ def _options(names: Iterable[str], *, in_url: bool = False) -> Any:
     return create_model("Options", __base__=Request, **fields)
 
 
+class Entry(Request):
+    """An event of a history."""
+
+    item: Id
+    event: Id | None = None
+    """Its kind. By default, the log's commonest."""
+    time: Annotated[datetime | None, WithJsonSchema({"type": ["string", "number", "null"]})] = None
+    """ISO 8601, or seconds since 1970. By default it counts as the newest."""
+
+
 class Whose(Request):
-    items: list[Id] = Field(default_factory=list, max_length=LONGEST_HISTORY, fail_fast=True)
+    items: list[Annotated[Id | Entry, Field(union_mode="left_to_right")]] = Field(
+        default_factory=list, max_length=LONGEST_HISTORY, fail_fast=True
+    )
     """A history, oldest first. It follows the stored one of `user`."""
     user: Id | None = None
+
+    @property
+    def entries(self) -> list[Any]:
+        """The history as Python callers give it."""
+        return [one if isinstance(one, str) else dict(one) for one in self.items]
 
 
 class Recommend(_options(OPTIONS), Whose):  # type: ignore[misc]
@@ -158,6 +176,7 @@ class About(TypedDict):
     users: int
     excluded: int
     seen: Seen
+    kinds: dict[str, str]
     interests: bool
 
 
@@ -177,8 +196,10 @@ class Refusal(Exception):
         self.status, self.problem = status, Problem(error=error, field=field)
 
     @classmethod
-    def of(cls, fault: Any) -> Refusal:
-        """Converts one of pydantic's errors."""
-        field = ".".join(str(part)[:60] for part in fault["loc"]) or "body"
+    def of(cls, faults: list[Any]) -> Refusal:
+        """Converts pydantic's errors. A wrong entry has one as an id, and one as an object."""
+        fault = next((one for one in faults if "Entry" in one["loc"][:-1]), faults[0])
+        parts = [part for part in fault["loc"] if part not in ("Entry", "str")]
+        field = ".".join(str(part)[:60] for part in parts) or "body"
         status = 400 if fault["type"] == "json_invalid" else 422
         return cls(status, f"{field}: {fault['msg']}.", field)

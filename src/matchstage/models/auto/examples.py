@@ -43,7 +43,7 @@ class Examples:
     ) -> Self:
         def described(part: Ints) -> Candidates:
             histories = cases.histories(part, len(channels[0].index))
-            where = Filter(None, histories if drop_seen else None)
+            where, histories = Filter(None, histories if drop_seen else None), histories.liked()
             retrieved = retrieve(channels, histories, metrics.CUTOFF, where)
             return describer.describe(channels, histories, retrieved)
 

@@ -33,8 +33,11 @@ def fine_tuned(model: Recommender, log: Interactions, earlier: Ints) -> Blend | 
     late = log.histories.times > newest(stored)
     unknown = len(model.items) + np.arange(len(earlier))
     events = log.histories.renumbered(np.where(earlier < 0, unknown, earlier))
-    past = events.where(~late)
-    kept = Cases.of_sets(past, events.where(late & (past.lengths > 0)[events.owners]))
+    kinds = model.retriever.kinds
+    events = kinds.adopt(events, log.kinds, unknown=kinds.commonest)
+    past, wanted = events.where(~late), kinds.targets_among(events)
+    kept = Cases.of_sets(past, events.where(late & wanted & (past.lengths > 0)[events.owners]))
+    kept = Cases.of_moments(events, late, wanted) if kinds.has_signals else kept
 
     def tuned(drop_seen: bool) -> Combiner:
         start = blend.drop if drop_seen else blend.keep

@@ -14,7 +14,7 @@ from matchstage.models.tables.base import SEQUENCE_STEP
 
 def members(log: Interactions, kind: Kind) -> list[Model]:
     """Returns the models worth fitting, cheapest first."""
-    models: list[Model] = [Popular(), *[Repeat()] * log.repeats]
+    models: list[Model] = [Popular(), *[Repeat()] * log.keeps_seen]
     if kind in ("sessions", "last"):
         return [*models, Cooccurrence(), EASE(step=SEQUENCE_STEP), *[GRU4Rec()] * log.sequential]
     if not log.timed:

@@ -53,7 +53,7 @@ class Autoencoder(AutoencoderSettings, Neural):
     }
 
     def histories(self, log: Interactions) -> Histories:
-        return log.sets.untimed()
+        return log.sets.items_only()
 
     def hold_out(
         self, histories: Histories, count: int, rng: np.random.Generator

@@ -130,7 +130,7 @@ class SessionModel(Neural):
         return self
 
     def histories(self, log: Interactions) -> Histories:
-        return log.histories.untimed().take(np.flatnonzero(log.histories.lengths > 1))
+        return log.histories.items_only().take(np.flatnonzero(log.histories.lengths > 1))
 
     def hold_out(
         self, histories: Histories, count: int, rng: np.random.Generator

@@ -21,6 +21,7 @@ Power = Annotated[float, Field(ge=0, le=2)]
 Step = Annotated[float, Field(gt=0, le=1)]
 Entries = Annotated[int, Field(ge=1, le=100_000)]
 HALF_LIVES_A_LOG = 4
+CONVERSION_POWER = 0.5
 SEQUENCE_STEP = 0.6
 """The usual `step` on sequences."""
 
@@ -44,8 +45,10 @@ class Table(Model):
         return self.fitted(job.log, self.table(job, self.trend_factors(job.log.recent)))
 
     def trend_factors(self, recent: recency.Popularity) -> Floats:
-        """Returns the factor by which `trend` multiplies each item's score."""
-        return np.asarray(recent.trend**self.trend, np.float32)
+        """Returns the factor by which `trend`, and a log's target, multiply each item's score."""
+        return np.asarray(
+            recent.trend**self.trend * recent.conversion**CONVERSION_POWER, np.float32
+        )
 
     def half_life_days(self, log: Interactions) -> float | None:
         """Returns the half-life to use on this log, or None for no time decay."""

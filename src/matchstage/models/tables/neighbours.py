@@ -57,6 +57,7 @@ class Counting:
 
     def scales(self, counts: Floats, trend_factors: Floats) -> tuple[Floats, Floats]:
         """Returns the factors of the formula for each trigger and for each target."""
+        counts = np.where(counts > 0, counts, 1)
         triggers, targets = counts ** (self.power - 1), trend_factors * counts**-self.power
         return triggers.astype(np.float32), targets.astype(np.float32)
 

@@ -47,8 +47,8 @@ def unroutable_packets():
 
 
 def test_a_local_cluster_trains_on_loopback_and_sends_nothing_outside(tmp_path):
-    # Validation has a tenth of the users. With fewer, NDCG moves by over 4% from seed to seed.
-    orders = generate_shop(customers=6_000).orders
+    split = ms.splits.by_users(generate_shop(customers=5_000).orders, share=0.4)
+    orders = split.train.table()
     log, before, listening = in_files(orders, tmp_path / "log"), unroutable_packets(), set()
     options = "--model", "recvae", "--cluster", "local", "--threads", 2
     process = start("fit", log, "-o", tmp_path / "m", *options)
@@ -58,9 +58,12 @@ def test_a_local_cluster_trains_on_loopback_and_sends_nothing_outside(tmp_path):
     assert "Training on 2 workers" in finish(process)[1]
     assert {address.removeprefix("::ffff:") for address in listening} == {"127.0.0.1"}
     assert unroutable_packets() == before
-    metrics = [model.record.validation for model in (ms.load(tmp_path / "m"), ms.RecVAE().fit(log))]
-    assert metrics[0]["popular ndcg@100"] == pytest.approx(metrics[1]["popular ndcg@100"])
-    assert metrics[0]["ndcg@100"] == pytest.approx(metrics[1]["ndcg@100"], rel=0.04)
+    models = ms.load(tmp_path / "m"), ms.RecVAE().fit(log)
+    baselines = [model.record.validation["popular ndcg@100"] for model in models]
+    assert baselines[0] == pytest.approx(baselines[1])
+    # The finished models, since the metric at the best cycle moves by over 4% from seed to seed.
+    found = [ms.evaluate(model, split.histories, split.targets).metrics for model in models]
+    assert found[0]["ndcg@100"].mean == pytest.approx(found[1]["ndcg@100"].mean, rel=0.04)
 
 
 @pytest.fixture(scope="module")

@@ -379,7 +379,7 @@ def wide():
 
 
 class TestMemory:
-    FITS = ("popular", "repeat", "cooccurrence", "auto")
+    FITS = ("popular", "repeat", "auto")
     """With 128 MiB free. Every other model must be refused."""
 
     @every_model

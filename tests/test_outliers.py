@@ -50,6 +50,33 @@ def test_a_stray_date_does_not_age_the_rest_of_its_history(tmp_path):
     assert stray["score"].to_list() == pytest.approx(expected["score"].to_list())
 
 
+def test_a_mistyped_date_does_not_make_later_events_stray():
+    typo = ORDERS.head(1).with_columns(time=START + timedelta(weeks=70))
+    later = ORDERS.with_columns(pl.col("time") + pl.duration(weeks=20 * (pl.col("row") % 2)))
+    a, b = (
+        ms.Repeat(half_life=30, trend=0, popularity=0).fit(pl.concat([ORDERS, *more]))
+        for more in ([], [typo])
+    )
+    assert a.recommend_many(later, k=3).equals(b.recommend_many(later, k=3))
+
+
+def test_a_crawler_with_items_of_its_own_changes_no_other_list():
+    crawler = pl.concat([ORDERS] * 2).with_columns(user=pl.lit("guest"))
+    crawler = crawler.with_columns(item=pl.format("junk{}", pl.int_range(pl.len())))
+    both = pl.concat([ORDERS, crawler])
+    assert ms.read(both).repeat_share == ms.read(ORDERS).repeat_share
+    for model in (ms.EASE(solver="exact"), ms.Cooccurrence()):
+        assert overlap(model.fit(ORDERS), model.fit(both.head(len(ORDERS) + 1_500))) > 0.99
+
+
+def test_the_order_of_untimed_histories_changes_nothing_unless_it_is_declared(caplog):
+    model, rows = ms.Cooccurrence(window=5).fit(ORDERS), ORDERS.select("user", "item")
+    lists = model.recommend_many(rows)
+    assert "pass --ordered" in caplog.text
+    assert lists.equals(model.recommend_many(rows.reverse()))
+    assert not lists.equals(model.recommend_many(ms.read(rows, ordered=True)))
+
+
 def test_stray_dates_are_stored_as_they_came():
     log = ms.read(misdated(datetime(2099, 1, 1), every=500))
     model = ms.Popular().fit(log)
@@ -73,10 +100,10 @@ def test_a_shared_guest_id_changes_no_other_list():
         assert overlap(model.fit(ORDERS), model.fit(both)) == 1
 
 
-def test_an_outsized_user_gets_a_list_and_their_own_items_can_be_listed():
-    bot = ORDERS.head(900).with_columns(user=pl.lit("bot"), item=pl.lit("only the bot's"))
+def test_an_outsized_user_still_gets_a_list():
+    bot = ORDERS.head(900).with_columns(user=pl.lit("bot"), item=pl.lit("i7"))
     model = ms.Auto(networks=False).fit(pl.concat([ORDERS, bot]).drop("time"))
-    assert model.recommend(user="bot", k=1).items == ["only the bot's"]
+    assert model.recommend(user="bot", k=1).items == ["i7"]
 
 
 def test_inspect_counts_them(cli, tmp_path):

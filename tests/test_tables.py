@@ -180,4 +180,8 @@ class TestTime:
         assert hits.items == ["often", "lately", "once", "other"]
         assert hits.channels == ["repeat"] * 3 + ["fallback"]
         # Live items count as the newest, and the stored ones keep their ages.
-        assert model.recommend(["other"] * 2, user=1).items[1:] == ["other", "lately", "once"]
+        assert model.recommend(["other"] * 2, user=1, seen="keep").items[1:] == [
+            "other",
+            "lately",
+            "once",
+        ]

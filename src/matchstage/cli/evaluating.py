@@ -15,6 +15,7 @@ from matchstage.cli.options import (
     placed,
     reads_logs,
 )
+from matchstage.cli.recommending import check_known
 from matchstage.cli.terminal import print_table
 from matchstage.errors import InputError
 from matchstage.machine import limited_to
@@ -57,6 +58,7 @@ def evaluate(
         logs = {
             name: reading.read(path, fitted.record.choices) for name, path in paths.items() if path
         }
+        check_known(fitted, logs.get("histories") or logs.get("sessions"), reading.force)
         result = evaluate(fitted, k=cutoffs, seen=seen, **logs)
     if as_json:
         print(json.dumps(result.as_dict()))

@@ -26,8 +26,9 @@ from matchstage.errors import InputError, some_of
 from matchstage.machine import limited_to
 
 if TYPE_CHECKING:
+    from matchstage.data.interactions import Interactions
     from matchstage.recommender.recommender import Recommender
-    from matchstage.recommender.results import Hits
+    from matchstage.recommender.results import Explanation, Hits
 
 notes = logging.getLogger(__name__)
 
@@ -92,11 +93,10 @@ def recommend(
         fitted = placed(fitted, device)
         if single:
             hits = fitted.recommend(_history(items, events, times), k, user=user, **filters)
-            if user is not None and hits.unknown_user:
-                notes.warning(f"The model does not know the user {user[:40]!r}.")
             _write_one(hits, user, output)
         else:
             log = reading.read(histories, fitted.record.choices) if histories else None
+            check_known(fitted, log, reading.force)
             lists.write(fitted.recommend_batches(log, k, **filters), output)
 
 
@@ -140,7 +140,7 @@ def explain(
         raise InputError("Say whose recommendation, with --items or --user.")
     fitted, _ = _open(model, {}, output)
     found = fitted.explain(item, _history(items, events, times), k, user=user, seen=seen)
-    _note_unknown(found.unknown, found.score is None)
+    _note_unknown(found, user, found.score is None)
     if found.score is not None:
         names = fitted.catalog.names_of(fitted.catalog.rows([found.item])) or []
         notes.info(f"{' '.join([found.item, *names]).strip()} scores {found.score:.4f}.")
@@ -172,6 +172,19 @@ def interests(
             "No interests: the history has no known item, or its matrix no positive eigenvalue."
         )
     lists.write([interests_table(found, named=fitted.catalog.names is not None)], output)
+
+
+def check_known(model: Recommender, histories: Interactions | None, force: bool) -> None:
+    """Refuses a large log of which the model knows no item: its ids are in another format."""
+    from matchstage.data.merging import MANY_EVENTS
+
+    if force or histories is None or len(histories) < MANY_EVENTS:
+        return
+    if (model.catalog.rows(ids := histories.items.tolist()) < 0).all():
+        raise InputError(
+            f"The model knows no item of {histories.source}, such as {ids[0][:40]!r}, so everyone "
+            "would get the popular items. Correct the ids, or pass --force."
+        )
 
 
 def _history(
@@ -210,12 +223,14 @@ def _open(
 
 
 def _write_one(hits: Hits, owner: str | None, output: Path | None) -> None:
-    _note_unknown(hits.unknown, hits.fallback)
+    _note_unknown(hits, owner, hits.fallback)
     lists.write([hits.table(owner and owner.strip().encode(errors="replace").decode())], output)
 
 
-def _note_unknown(unknown: list[str], fallback: bool) -> None:
-    if unknown:
+def _note_unknown(found: Hits | Explanation, user: str | None, fallback: bool) -> None:
+    if found.unknown_user:
+        notes.warning(f"The model does not know the user {str(user)[:40]!r}.")
+    if unknown := found.unknown:
         notes.warning(f"Skipped items that the model does not know: {some_of(unknown)}.")
     if fallback:
         notes.warning(

@@ -69,7 +69,7 @@ def _sort(
     """Merge-sorts the events of these users in place, and clears `kept` for duplicates."""
     for user in range(first, last):
         start, count = offsets[user], offsets[user + 1] - offsets[user]
-        # Rows of time, place, tie, and item with kind. A place is a float that is ordered by its bits.
+        # Rows of time, place, tie, and item with kind. A place is a float, ordered by its bits.
         rows, spare = np.zeros((count, 4), np.int64), np.empty((count, 4), np.int64)
         for at in range(count):
             kind = np.int64(kinds[start + at]) if len(kinds) else 0

@@ -241,7 +241,7 @@ class Interactions:
             )
 
     def table(self) -> pl.DataFrame:
-        """Returns the events as user, item, and whichever of time, event and position the log has."""
+        """Returns the events as user and item, with time, event and position if there are any."""
         import polars as pl
 
         events = self.histories

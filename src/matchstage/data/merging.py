@@ -10,12 +10,14 @@ from matchstage.data.grouping import grouped
 from matchstage.data.histories import DAY
 from matchstage.data.interactions import Interactions
 from matchstage.data.kinds import PLAIN, Kinds, key_of
+from matchstage.data.outliers import UsualTimes, strays
 from matchstage.data.vocabulary import Vocabulary
 from matchstage.errors import InputError
 
 MAX_GAP_DAYS = 7_300
 MANY_EVENTS = 50
 """Fewer events than this can look like a mistake by chance, so they are not judged."""
+EXPORT_SHARE = 0.8
 MIN_KNOWN_RATIO = 0.1
 """New events must name known items more than this share as often as the log's latest events did."""
 
@@ -31,6 +33,7 @@ def merged(old: Interactions, new: Interactions) -> Interactions:
             f"The model's log has times, and {new.source} has none. Name them with --time-col."
         )
     if (before := old.histories.times) is not None and (after := new.histories.times) is not None:
+        before = before[~strays(old.histories, UsualTimes.of(before))]
         gap = max(before.min() - after.max(), after.min() - before.max())
         if gap > MAX_GAP_DAYS * DAY:
             raise InputError(
@@ -53,9 +56,9 @@ def merged(old: Interactions, new: Interactions) -> Interactions:
     keys, nth = later.columns, pl.int_range(pl.len()).over(later.columns).alias("nth")
     matching = earlier.join(later, keys, "semi").with_columns(nth)
     unseen = later.with_columns(nth).join(matching, [*keys, "nth"], "anti", maintain_order="left")
-    # A full export holds every stored event. An earlier export is stored whole, and is large.
+    # A full export holds nearly every stored event, and an earlier export is nearly all stored.
     common = len(new) - len(unseen)
-    is_export = common == min(len(old), len(new)) and common >= max(len(old) / 2, MANY_EVENTS)
+    is_export = common >= max(EXPORT_SHARE * min(len(old), len(new)), len(old) / 2, MANY_EVENTS)
     later = unseen if old.timed or not old.keeps_seen or is_export else later
     both = pl.concat([earlier, later.select(earlier.columns)])
     times = both["time"].to_numpy() if old.timed else None
@@ -116,6 +119,18 @@ def check_ids(old: Interactions, new: Interactions) -> None:
                     f"Most {role} ids of {new.source}, such as {ids[rows[respelled][0]][:40]!r}, "
                     f"differ from the model's only in case, punctuation or leading zeros. {fix}"
                 )
+
+
+def check_erased(log: Interactions, unmatched: list[str]) -> None:
+    """Raises InputError if an id to erase is not in `log`, but a user is spelled nearly so."""
+    if unmatched and len(log.users):
+        similar = _simplified(unmatched).is_in(_simplified(log.users.tolist()).implode())
+        if similar.any():
+            raise InputError(
+                f"There is no user {unmatched[similar.arg_true()[0]][:40]!r} to erase, but one "
+                "differs only in case, punctuation or leading zeros. Correct the id, or pass "
+                "--force if that is another person."
+            )
 
 
 def _simplified(ids: list[str]) -> pl.Series:

@@ -1,12 +1,13 @@
 """Finds stray times and outsized users, so that a few rows cannot steer a model."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from matchstage.arrays import Ints, Mask
 from matchstage.data.histories import DAY, Histories
+from matchstage.storage.parts import saved
 
 BULK = 0.05
 """The bulk of a log's times leaves out this share at each end."""
@@ -23,14 +24,42 @@ HARMLESS_SHARE, HARMLESS_EVENTS = 0.01, 10_000
 """Fewer events than both of these never make a user outsized."""
 
 
+@dataclass(frozen=True, eq=False)
+class UsualTimes:
+    """Tells stray times from usual ones. The range reaches far ahead, for later requests."""
+
+    first: int = saved("first")
+    last: int = saved("last")
+    trail: Ints = saved("trail")
+    """Times within the range that are stray too, ascending: a thin trail after the log's end."""
+
+    @classmethod
+    def of(cls, times: Ints) -> UsualTimes | None:
+        """Returns None if there are too few times to say."""
+        if len(times) < LEAST_EVENTS:
+            return None
+        skipped = max(int(BULK * len(times)), 1)
+        first, last = np.partition(times, places := [skipped, -skipped - 1])[places].tolist()
+        margin = STRAY_SPANS * max(last - first, LEAST_SPAN)
+        first, last = max(first - margin, -(2**63)), min(last + margin, 2**63 - 1)
+        near = times[(times >= first) & (times <= last)]
+        end = ends(near)[1] + TRAIL if len(near) >= TRAIL_EVENTS else np.inf
+        return cls(first, last, np.unique(near[near > end]))
+
+    def strays(self, times: Ints) -> Mask:
+        outside = (times < self.first) | (times > self.last)
+        if len(self.trail):
+            outside |= self.trail.take(np.searchsorted(self.trail, times), mode="clip") == times
+        return outside
+
+
 class Limits(NamedTuple):
     """What is usual in one log."""
 
     events: float
     repeats: float
     """A user with more events or more repeats than these is outsized."""
-    times: tuple[int, int] | None
-    """A time outside this range is stray."""
+    times: UsualTimes | None
 
     @classmethod
     def of(cls, events: Histories, distinct: Ints) -> Limits:
@@ -45,7 +74,7 @@ class Limits(NamedTuple):
         if events.times is None:
             return limits
         usual = np.repeat(~limits.outsized(events, distinct), events.lengths)
-        return limits._replace(times=usual_times(events.times[usual]))
+        return limits._replace(times=UsualTimes.of(events.times[usual]))
 
     def outsized(self, events: Histories, distinct: Ints) -> Mask:
         """Marks the histories of outsized users."""
@@ -58,9 +87,9 @@ class Limits(NamedTuple):
         if self.times is None or events.times is None or not strays(events, self.times).any():
             return events
         bulk = events.times[~strays(events, self.times)]
-        ends = (bulk.min(), bulk.max()) if len(bulk) else self.times
+        span = (bulk.min(), bulk.max()) if len(bulk) else (self.times.first, self.times.last)
         times: Any = without_strays(events, self.times).times
-        return replace(events, times=times.clip(*ends))
+        return replace(events, times=times.clip(*span))
 
 
 def ends(times: Ints) -> tuple[float, float]:
@@ -72,31 +101,14 @@ def ends(times: Ints) -> tuple[float, float]:
     return max(first, 3 * early[0] - 2 * early[1]), min(last, 3 * later - 2 * late)
 
 
-def usual_times(times: Ints) -> tuple[int, int] | None:
-    """Returns the range outside which a time is stray, or None if there are too few to say.
-
-    It reaches far ahead, for the histories of later requests, unless a thin trail of this log's
-    own events runs on after its end.
-    """
-    if len(times) < LEAST_EVENTS:
-        return None
-    skipped = max(int(BULK * len(times)), 1)
-    first, last = np.partition(times, [skipped, -skipped - 1])[[skipped, -skipped - 1]].tolist()
-    margin = STRAY_SPANS * max(last - first, LEAST_SPAN)
-    low, high = max(first - margin, -(2**63)), min(last + margin, 2**63 - 1)
-    near = times[(times >= low) & (times <= high)]
-    end = int(ends(near)[1]) + TRAIL
-    return low, end if len(near) >= TRAIL_EVENTS and near.max() > end else high
-
-
-def strays(events: Histories, usual: tuple[int, int] | None) -> Mask:
-    """Marks the events whose times are outside the usual range."""
+def strays(events: Histories, usual: UsualTimes | None) -> Mask:
+    """Marks the events whose times are stray."""
     if usual is None or events.times is None:
         return np.zeros(len(events.items), bool)
-    return (events.times < usual[0]) | (events.times > usual[1])
+    return usual.strays(events.times)
 
 
-def without_strays(events: Histories, usual: tuple[int, int] | None) -> Histories:
+def without_strays(events: Histories, usual: UsualTimes | None) -> Histories:
     """Moves each stray time to the nearest usual time in its own history, if that has one."""
     if events.times is None or not (stray := strays(events, usual)).any():
         return events

@@ -6,7 +6,7 @@ import numpy as np
 
 from matchstage.arrays import Floats, Ints
 from matchstage.data.histories import DAY, Histories
-from matchstage.data.outliers import ends, usual_times
+from matchstage.data.outliers import UsualTimes, ends
 
 LEAST_WEIGHT = 1e-4
 """Very old events still tell items apart where nothing newer does."""
@@ -28,8 +28,8 @@ class Popularity(NamedTuple):
 
 def newest(times: Ints) -> int:
     """Returns the latest time that is not stray."""
-    usual = usual_times(times)
-    return int(times.max() if usual is None else times[times <= usual[1]].max())
+    usual = UsualTimes.of(times)
+    return int(times.max() if usual is None else times[~usual.strays(times)].max())
 
 
 def fading(times: Ints, now: float, half_life: float) -> Floats:

@@ -18,6 +18,7 @@ class BagEncoder(NetworkEncoder):
     """Sums the embeddings of a history's distinct items, and applies a dense network."""
 
     kind: ClassVar[str] = "bag"
+    reads_order: ClassVar[bool] = False
 
     def encode(self, histories: Histories) -> Queries:
         sets = histories.items_only().sets()

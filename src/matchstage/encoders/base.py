@@ -15,6 +15,9 @@ class Encoder[Q](Protocol):
     kind: ClassVar[str]
     """Its name in a model file."""
 
+    @property
+    def reads_order(self) -> bool: ...
+
     def encode(self, histories: Histories) -> Q:
         """Returns a query for each history. None of them is empty, and all items are known."""
         ...
@@ -25,6 +28,7 @@ class BlankEncoder:
     """Gives everyone the same empty query, so that an index ranks by its bias alone."""
 
     kind: ClassVar[str] = "blank"
+    reads_order: ClassVar[bool] = False
 
     def encode(self, histories: Histories) -> Queries:
         return Queries(np.empty((len(histories), 0), np.float32))

@@ -17,6 +17,7 @@ class SequenceEncoder(NetworkEncoder):
     """Its network maps (batch, length, width) to a vector q, then any matrix A's triangle."""
 
     kind: ClassVar[str] = "sequence"
+    reads_order: ClassVar[bool] = True
 
     window: int = saved("window")
     """Events before the latest `window` are not read."""

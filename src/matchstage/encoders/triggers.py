@@ -33,6 +33,10 @@ class TriggerEncoder:
     kind_weights: tuple[float, ...] | None = saved("kind_weights", tuple, default=None)
     """The weight of an event of each positive kind."""
 
+    @property
+    def reads_order(self) -> bool:
+        return self.step < 1
+
     def encode(self, histories: Histories) -> Triggers:
         timed = histories.times is not None and self.half_life
         times = plain(histories.times, INT64) if timed else NO_TIMES  # type: ignore[arg-type]

@@ -67,7 +67,7 @@ def evaluate(
         targets = read(sessions, like=model.record.choices)
         cases = session_cases(model.items, retriever.kinds, targets)
     elif sessions is None and histories is not None and targets is not None:
-        targets = model.read(targets)
+        targets = read(targets, like=model.record.choices)
         shown = model.read(histories)
         cases = held_out_cases(model.items, retriever.kinds, shown, targets, drop_seen)
         if retriever.kinds.drops_targets and len(open_ := cases.unfinished(retriever.kinds)):

@@ -5,7 +5,7 @@ from typing import ClassVar
 
 import numpy as np
 
-from matchstage.arrays import Floats
+from matchstage.arrays import Floats, mean_of_positive
 from matchstage.data.interactions import Interactions
 from matchstage.encoders.triggers import TriggerEncoder
 from matchstage.index.table import TableIndex
@@ -42,7 +42,7 @@ class Repeat(Table):
         if job.drop_seen:
             job.note("With seen items dropped, repeat has nothing to give.", logging.WARNING)
         counts = job.log.popularity()
-        values = trend_factors * (counts / counts.mean()) ** self.popularity
+        values = trend_factors * (counts / mean_of_positive(counts)) ** self.popularity
         return TableIndex.diagonal(values.astype(np.float32))
 
     def encoder(self, log: Interactions) -> TriggerEncoder:

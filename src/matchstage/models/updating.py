@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Callable, Iterable
 from dataclasses import replace
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from matchstage.data import merging
 from matchstage.data.interactions import Interactions, size_in_words
 from matchstage.data.reading.dropped import NoEventsError
 from matchstage.data.reading.logs import read
+from matchstage.data.summary import describe_outliers
 from matchstage.errors import InputError
 from matchstage.models.auto.fine_tuning import fine_tuned
 from matchstage.models.base import Fitted, Job, build_recommender
@@ -94,10 +96,12 @@ def update(
     record, new_users = replace(record, applied=applied), len(whole.users) - len(stored.users)
     added, gone = len(whole) - len(stored), np.empty(0, int)
     if forget is not None:
-        rows = whole.users.find(as_ids(forget, "forget"), whole.choices.verbatim_users)
+        rows = whole.users.find(ids := as_ids(forget, "forget"), whole.choices.verbatim_users)
         gone = np.unique(rows[rows >= 0])
-        notes.info(f"Erased {len(gone):,} users. {np.sum(rows < 0):,} ids were not in the model.")
         whole = merging.without(whole, gone) if len(gone) else whole
+        if not force:
+            merging.check_erased(whole, list(compress(ids, rows < 0)))
+        notes.info(f"Erased {len(gone):,} users. {np.sum(rows < 0):,} ids were not in the model.")
     if not added and not len(gone):
         notes.info("Nothing is new, so the model is unchanged.")
         return model
@@ -106,6 +110,9 @@ def update(
         f"Added {size_in_words(added, new_users, int(np.sum(earlier < 0)))}. "
         f"The model now has {whole!r}."
     )
+
+    for line in describe_outliers(whole := whole.sorted()):
+        notes.info(line)
 
     chosen = record.channels or {record.model: record.settings}
     models = [model_named(name)(**settings) for name, settings in chosen.items()]
@@ -127,7 +134,7 @@ def update(
         )
 
     record = replace(record, choices=whole.choices, untrained=0 if train else untrained)
-    job = Job(whole := whole.sorted(), model.drops(None), record.seed, device, quiet=True)
+    job = Job(whole, model.drops(None), record.seed, device, quiet=True)
     with machine.threads(threads):
         return build_recommender(
             job, learn, record, whole, model.catalog.carried_to(whole, earlier)

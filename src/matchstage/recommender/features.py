@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from matchstage.arrays import INT32, INT64, Floats, Ints, plain
+from matchstage.arrays import INT32, INT64, Floats, Ints, mean_of_positive, plain
 from matchstage.data.histories import DAY, Histories
 from matchstage.data.interactions import Interactions
 from matchstage.encoders.triggers import NO_TIMES, span_of
@@ -94,7 +94,7 @@ def seen_days_ago(batch: Batch) -> Floats:
 
 @feature(OF_ITEM)
 def item_popularity(log: Interactions) -> Floats:
-    return np.log((users := np.maximum(log.popularity(), 0.5)) / users.mean())
+    return np.log(np.maximum(users := log.popularity(), 0.5) / mean_of_positive(users))
 
 
 @feature(OF_ITEM)

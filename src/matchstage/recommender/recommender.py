@@ -14,6 +14,7 @@ from matchstage.arrays import Ints, Mask
 from matchstage.data.histories import NO_TIME, Histories
 from matchstage.data.interactions import Interactions
 from matchstage.data.vocabulary import Vocabulary
+from matchstage.encoders.sequence import SequenceEncoder
 from matchstage.errors import InputError, some_of, whole_number
 from matchstage.index.calibration.choosing import RECALL
 from matchstage.index.filters import Filter
@@ -141,19 +142,19 @@ class Recommender:
             InputError: The model does not know `item`, or leaves it out of the list as seen.
         """
         (id_,), k = as_ids([item], "item"), whole_number(k, "k")
-        history, barred, (unknown,), _ = self.resolve([(items, user)], seen)
+        history, barred, (unknown,), (stranger,) = self.resolve([(items, user)], seen)
         if (row := int(self.catalog.rows([id_])[0])) < 0:
             raise InputError(f"The model does not know the item {id_[:60]!r}.")
         prepared = self.retriever_for(seen).prepared(history, barred)
         if prepared.barred is not None and row in prepared.barred.values:
             raise InputError(f"{id_} is in the history, so it is never listed. Pass --seen keep.")
         if self._unusable(prepared.histories)[0]:
-            return Explanation(id_, None, [], unknown)
+            return Explanation(id_, None, [], unknown, stranger)
         score, rows, falls, channels = effects(self.retriever, prepared, row)
         ids = self.items.take(rows[:k])
         names = self.catalog.names_of(rows[:k]) or repeat(None)
         reasons = map(Reason, ids, falls.tolist(), channels, names, strict=False)
-        return Explanation(id_, score, list(reasons), unknown)
+        return Explanation(id_, score, list(reasons), unknown, stranger)
 
     def interests(
         self, items: Ids = (), k: int = 5, *, user: Any = None, count: int = 3,
@@ -168,6 +169,8 @@ class Recommender:
             InputError: The model has no matrix head.
         """
         found, unknown = self.interests_of((items, user), request_of(k, options), count)
+        if user is not None and not self.knows(user):
+            notes.warning(f"The model does not know the user {str(user)[:40]!r}.")
         if unknown:
             notes.warning(f"Skipped items that the model does not know: {some_of(unknown)}.")
         return found
@@ -274,8 +277,18 @@ class Recommender:
         from matchstage.data.reading.logs import read
 
         log = read(source, like=self.record.choices, **choices)
-        own = self.record.choices
-        return log if own.time or own.position or own.ordered else log.sorted()
+        channels = self.retriever.channels
+        if log.ordered:
+            return log
+        if all(channel.encoder.kind == SequenceEncoder.kind for channel in channels):
+            log.note_order()
+            return log
+        if any(channel.encoder.reads_order for channel in channels):
+            notes.warning(
+                f"{log.source} has no times or positions, so its events come in no real order. "
+                "If its rows are in order, pass --ordered."
+            )
+        return log.sorted()
 
     def knows(self, user: Any) -> bool:
         """Returns whether the model has a stored history for this user."""

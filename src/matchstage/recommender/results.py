@@ -86,6 +86,7 @@ class Explanation:
     """The largest effect first."""
     unknown: list[str]
     """The history's items that the model does not know, and skipped."""
+    unknown_user: bool = False
 
     def table(self, named: bool) -> pl.DataFrame:
         import polars as pl

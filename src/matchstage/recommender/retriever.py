@@ -8,7 +8,7 @@ import numpy as np
 from matchstage.arrays import Floats, Ints, Mask, runs
 from matchstage.data.histories import Histories
 from matchstage.data.kinds import Kinds
-from matchstage.data.outliers import without_strays
+from matchstage.data.outliers import UsualTimes, without_strays
 from matchstage.errors import InputError
 from matchstage.index.base import NO_ITEM, Top
 from matchstage.index.batches import split_for_threads
@@ -50,8 +50,7 @@ class Retriever:
     fallback: Channel = saved("fallback", Channel)
     blend: Blend | None = saved("blend", Blend, default=None)
     """None if there is a single channel, whose own scores then order the list."""
-    usual_times: tuple[int, int] | None = saved("usual_times", tuple, default=None)
-    """A history's time outside this range is stray."""
+    usual_times: UsualTimes | None = saved("usual_times", UsualTimes, default=None)
     kinds: Kinds = saved("kinds", Kinds, default_factory=Kinds)
 
     def __post_init__(self) -> None:

@@ -13,6 +13,7 @@ import numpy as np
 from matchstage import machine
 from matchstage.arrays import Floats, Ints
 from matchstage.data.reading.logs import read
+from matchstage.data.summary import describe_kinds, describe_outliers
 from matchstage.errors import InputError, whole_number
 from matchstage.evaluation import intervals, metrics
 from matchstage.evaluation.cases import Cases
@@ -91,6 +92,8 @@ def compare(
     if not len(cases := cases.unfinished(log.kinds) if log.kinds.drops_targets else cases):
         raise InputError("Every target is a repeat, and seen items are dropped. Pass --seen keep.")
     items = Catalog.of(train, catalog)
+    for line in (*describe_kinds(log), *describe_outliers(log)):
+        notes.info(line)
     notes.info(f"Testing on {holdout.description}: {len(cases):,} cases.")
 
     def test(model: Model) -> tuple[Result, Floats, Ints] | InputError:

@@ -108,7 +108,7 @@ def tune(
             f"untuned. Fitting it on the whole log{f', with {flags}' if flags else ''}."
         )
         last = deadline if isinstance(tuned, Neural) else Deadline()
-        whole = replace(job, log=log, drop_seen=not log.keeps_seen, deadline=last)
+        whole = replace(job, log=log, drop_seen=note_repeats(log), deadline=last)
         validation: dict[str, Any] = {metrics.METRIC: best.value}
         validation |= {f"untuned {metrics.METRIC}": done[0].value}
         validation |= {"trials": len(done), "cases": len(cases)}

@@ -82,7 +82,11 @@ class Answers:
             for reason in found.reasons
         ]
         return schema.Explained(
-            item=found.item, score=found.score, reasons=reasons, unknown=found.unknown
+            item=found.item,
+            score=found.score,
+            reasons=reasons,
+            unknown=found.unknown,
+            unknown_user=found.unknown_user,
         )
 
     def interests(self, request: schema.Interests) -> schema.Tastes:

@@ -151,6 +151,7 @@ class Explained(TypedDict):
     score: float | None
     reasons: list[Reason]
     unknown: list[str]
+    unknown_user: bool
 
 
 class Interest(TypedDict):

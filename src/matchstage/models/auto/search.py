@@ -20,7 +20,7 @@ from matchstage.models.auto.blending import TESTED_CASES
 from matchstage.models.auto.choice import Member, choose, unfitted_blend
 from matchstage.models.auto.members import members
 from matchstage.models.base import REFIT_GROWTH, Fitted, Job, Model
-from matchstage.models.budget import Deadline, OutOfTime
+from matchstage.models.budget import Deadline
 from matchstage.models.devices import check_device
 from matchstage.models.popular import Popular
 from matchstage.models.training.neural import INSTALL_TORCH_HINT, Neural, can_train
@@ -96,7 +96,8 @@ def _unvalidated(models: list[Model], job: Job, why: str) -> Fitted:
     models = [model for model in models if model.name in wanted]
     try:
         channels = [model.learn(replace(job, quiet=True)).channels[0] for model in models]
-    except OutOfTime:
+    except InputError as error:
+        job.note(f"  {models[-1].name} is left out. {error}", logging.WARNING)
         models, channels = [Popular()], Popular().learn(job).channels
     job.note(f"{why}, so this is {' + '.join(m.name for m in models)}.")
     used = {model.name: model.model_dump(mode="json") for model in models}

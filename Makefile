@@ -4,7 +4,7 @@ IS_VERSION := -c 'import sys; sys.exit("%d.%d" % sys.version_info[:2] != "$(VERS
 PYTHON = $(shell for name in python$(VERSION) python3; do $$name $(IS_VERSION) && echo $$name && break; done)
 PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses=2 --dist=loadfile --no-loadscope-reorder
 
-.PHONY: demo lint check test bench venv
+.PHONY: demo lint check test docs bench venv
 
 demo: .venv/train.installed
 	$(BIN)/matchstage demo
@@ -20,6 +20,9 @@ check: lint
 
 test: lint
 	$(PYTEST)
+
+docs: .venv/dev.installed
+	$(BIN)/python scripts/reference.py
 
 bench: .venv/bench.installed
 	$(BIN)/python -m benchmarks.recvae $(DATA)

@@ -1,4 +1,4 @@
-"""Every command and snippet in the manual runs."""
+"""The manual's examples run, its links and paths exist, and its generated pages are current."""
 
 import re
 import shlex
@@ -10,6 +10,7 @@ import pytest
 import matchstage as ms
 from benchmarks.servers import serving
 from matchstage.models.registry import MODELS
+from scripts import reference
 
 ROOT = Path(__file__).parents[1]
 PAGES = [*sorted(ROOT.glob("*.md")), *sorted((ROOT / "docs").glob("*.md"))]
@@ -20,10 +21,11 @@ BLOCKS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("blocks", BLOCKS.values(), ids=BLOCKS)
 def test_a_page_runs_from_top_to_bottom(blocks, cli, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    # A page adds one, which is taken out again afterwards.
+    # extending.md registers this model. Setting it here has it removed afterwards.
     monkeypatch.setitem(MODELS, "successors", ms.Popular)
     exec(BLOCKS["tutorial.md"][0][1], {})
     names = {"__name__": __name__}
@@ -52,3 +54,21 @@ def test_links_lead_somewhere(page):
         if anchor:
             headings = re.findall(r"^#+ (.*)", target.read_text().lower(), re.MULTILINE)
             assert anchor in [re.sub(r"[^\w -]", "", text).replace(" ", "-") for text in headings]
+
+
+def test_the_generated_pages_match_the_code():
+    for path, text in reference.pages().items():
+        assert path.read_text(encoding="utf-8") == text, f"{path.name} is stale. Run `make docs`."
+
+
+def test_the_readme_links_to_every_page():
+    linked = set(re.findall(r"\]\(docs/([\w-]+\.md)", (ROOT / "README.md").read_text()))
+    assert linked == {page.name for page in (ROOT / "docs").glob("*.md")}
+
+
+def test_the_architecture_names_only_files_that_exist():
+    text = (ROOT / "docs" / "architecture.md").read_text()
+    named = set(re.findall(r"`([a-z_/]+(?:\.py|/))`", text))
+    found = [*(ROOT / "src").rglob("*"), *(ROOT / "benchmarks").glob("*.py")]
+    assert named
+    assert not {name for name in named if not any(path.match(name) for path in found)}

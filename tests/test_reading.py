@@ -72,7 +72,7 @@ def test_a_saved_file_reads_like_the_clean_one(write, content):
         ("Kunde,Artikel\n1,2\n", "no user column. Its columns are: Kunde, Artikel. .*--user-col"),
         ("user,thing\n1,2\n", "no item column.*--item-col"),
         ("1,2\n3,4\n", "no header"),
-        ("user,session,item\n1,2,3\n", "could be the user: user, session. .*--user-col"),
+        ("user,customer,item\n1,2,3\n", "could be the user: user, customer. .*--user-col"),
         ("user,item,item\n1,2,3\n", "could be the item"),
         ("title\nuser,item\n1,2\n3,4,5\n", "Line 4 .* 3 fields"),
         ("user,item,note\n1,2,x\n3,4\n5,6,\n", "Line 3 .* 2 fields"),

@@ -60,6 +60,13 @@ Changes = Annotated[
 Catalog = Annotated[
     Path | None, typer.Option(metavar="FILE", help="A table of items and their names.")
 ]
+NameColumn = Annotated[str | None, _column("name", "The catalogue's column of names.")]
+CatalogColumns = Annotated[
+    str | None,
+    typer.Option(
+        "--catalog-columns", metavar="NAMES", help="For a catalogue with no header: item,name,-."
+    ),
+]
 Exclude = Annotated[
     list[Path] | None, typer.Option(metavar="FILE", help="Never offer these items: one id a line.")
 ]
@@ -98,6 +105,15 @@ class Reading:
     ] = None
     event: Annotated[
         str | None, _column("event", "The column of kinds, such as view or purchase, or none.")
+    ] = None
+    session: Annotated[
+        str | None, _column("session", "Stands in for the user where there is none, or none.")
+    ] = None
+    columns: Annotated[
+        str | None,
+        typer.Option(
+            "--columns", metavar="NAMES", help="For a file with no header: user,item,-,time."
+        ),
     ] = None
     min_value: Annotated[
         float | None,

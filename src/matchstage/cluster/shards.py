@@ -18,7 +18,7 @@ import numpy as np
 import polars as pl
 
 from matchstage.cluster.connection import Cluster
-from matchstage.data.choices import NO_COLUMN, ROLES, ZERO_DECIMALS, Choices
+from matchstage.data.choices import NO_COLUMN, ZERO_DECIMALS, Choices
 from matchstage.data.interactions import Interactions
 from matchstage.data.kinds import PLAIN, Kinds
 from matchstage.data.reading.columns import normalised
@@ -30,10 +30,12 @@ from matchstage.data.reading.dropped import (
 )
 from matchstage.data.reading.files import files_of, is_delta_table
 from matchstage.data.reading.formats import POLARS_ERRORS, Part, scan_delta
-from matchstage.data.reading.ids import id_texts
-from matchstage.data.reading.logs import REQUIRED, event_candidates, events_of, open_log, roles_of
+from matchstage.data.reading.ids import GUESTS, id_texts
+from matchstage.data.reading.logs import events_of, log_layout
+from matchstage.data.reading.nested import flattened
 from matchstage.data.reading.reuse import merge_choices
-from matchstage.data.reading.sources import ROW, Source, join_parts, partition_columns
+from matchstage.data.reading.roles import REQUIRED, Roles
+from matchstage.data.reading.sources import ROW, Source, join_parts, open_source, partition_columns
 from matchstage.errors import InputError
 from matchstage.storage.atomic import write_parquet
 
@@ -42,6 +44,7 @@ ROWS_A_TASK = 500_000
 TASKS_A_CORE = 4
 ROWS_A_GROUP = 8_192
 """A shard's reader skips other shards' rows in groups of this many."""
+LONGEST_ORDER = 10_000
 
 notes = logging.getLogger(__name__)
 
@@ -185,19 +188,19 @@ def dealt(cluster: Cluster, log: Any, given: Choices, like: Choices | None, fold
         raise no_events_error(name, {}, given)
     template = join_parts(list(schemas))
     choices = merge_choices(given, like, template.columns)
-    named = roles_of(name, template.columns, choices)
+    roles = Roles.of(name, template.columns, choices)
     count = min(max(-(-rows // ROWS_A_TASK), TASKS_A_CORE * cluster.width()), rows)
     runs = _split_rows(files, lengths, -(-rows // count))
     pieces = [folder / f"piece-{at}.parquet" for at in range(len(runs))]
-    used = template.select(*named.values(), *event_candidates(template.columns, named, choices))
-    write = partial(_write_piece, path, Part(name, used), named["user"], count)
+    stand_in = roles.named.get("session") or roles.guest_order(choices)
+    used = Part(name, template.select(roles.used))
+    write = partial(_write_piece, path, used, roles, stand_in, count)
     filled = set().union(*cluster.map(write, list(zip(runs, pieces, strict=True))))
-    roles: dict[str, Any] = {
-        role: named[role] if role in REQUIRED or named.get(role) in filled else NO_COLUMN
-        for role in ROLES
-        if role != "event"
+    named: dict[str, Any] = {
+        role: column if role in REQUIRED or column in filled else NO_COLUMN
+        for role, column in roles.named.items()
     }
-    choices = replace(choices, **roles)
+    choices = replace(choices, **named)
     shards = Shards(cluster, name, pieces, count, choices, like is not None, given.force)
     shards.detect_choices(rows)
     return shards
@@ -207,7 +210,7 @@ def _parquet_files(
     log: Any, given: Choices, like: Choices | None, folder: Path
 ) -> tuple[Path, list[Path], str]:
     """Returns a path, its Parquet files and the log's name. Other formats are converted first."""
-    copy = folder / "log.parquet"
+    copy, layout = folder / "log.parquet", log_layout(given, like)
     if isinstance(log, Interactions):
         raise InputError("A cluster reads the log itself. Give its folder, or its table.")
     if isinstance(log, str | os.PathLike):
@@ -217,10 +220,12 @@ def _parquet_files(
             return copy, [copy], str(log)
         files, others = files_of(Path(log))
         if not others and all(file.suffix.lower() in (".parquet", ".pq") for file in files):
-            # Links are not followed, since the folder names may hold partition columns.
-            return Path(log).absolute(), [file.absolute() for file in files], str(log)
-    source = open_log(log, given, like)
-    notes.info(f"{source.name} is not all Parquet, so this machine has read it whole.")
+            empty = _read_footer(Path(log), files[0])[1].table
+            if flattened(empty, str(log), layout) is empty:
+                # Links are not followed, since the folder names may hold partition columns.
+                return Path(log).absolute(), [file.absolute() for file in files], str(log)
+    source = open_source(log, layout)
+    notes.info(f"{source.name} is not all flat Parquet, so this machine has read it whole.")
     source.table.drop(ROW).write_parquet(copy)
     return copy, [copy], source.name
 
@@ -257,22 +262,38 @@ def _split_rows(files: list[Path], lengths: tuple[int, ...], size: int) -> list[
 
 
 def _write_piece(
-    path: Path, template: Part, user: str, shards: int, task: tuple[list[Span], Path]
-) -> set[str]:
+    path: Path, template: Part, roles: Roles, stand_in: str | None, shards: int,
+    task: tuple[list[Span], Path],
+) -> set[str]:  # fmt: skip
     """Writes a run of rows, sorted by shard. Returns the columns that have any value."""
     wanted, parts = set(map(normalised, template.table.columns)), [template]
-    for file, first, length in task[0]:
-        with _scan(path, file) as rows:
+    # The run may start in the middle of an order, whose first line names its customer.
+    (file, first, length), *others = task[0]
+    above = min(first, LONGEST_ORDER)
+    for span in (Span(file, first - above, length + above), *others):
+        with _scan(path, span.file) as rows:
             own, names = rows.collect_schema(), template.table.columns
             if not set(names) <= set(own):
                 names = [name for name in own if normalised(name) in wanted]
-            parts.append(Part(str(file), rows.select(names).slice(first, length).collect()))
-    table = join_parts(parts)
-    # Spellings that could be one user's go to one shard. Rows with no user go anywhere.
-    key = id_texts(table[user], template.name).str.strip_chars().str.normalize("NFC")
-    key = key.replace("", None).str.replace(ZERO_DECIMALS, "$1")
-    anywhere = pl.int_range(len(table), dtype=pl.UInt64, eager=True)
-    shard = (key.hash().zip_with(key.is_not_null(), anywhere) % shards).alias(SHARD)
-    table = table.with_columns(shard).sort(SHARD, maintain_order=True)
+            parts.append(Part(str(span.file), rows.select(names).slice(*span[1:]).collect()))
+    table = roles.completed(join_parts(parts)).slice(above)
+    shard = _shards_of(table, roles.named.get("user"), stand_in, template.name) % shards
+    table = table.with_columns(shard.alias(SHARD)).sort(SHARD, maintain_order=True)
     write_parquet(table, task[1], private=True, row_group_size=ROWS_A_GROUP)
     return {name for name in table.columns if table[name].count()}
+
+
+def _shards_of(table: pl.DataFrame, user: str | None, stand_in: str | None, name: str) -> pl.Series:
+    """Returns a number for each row, which is the same for all that could be one user's."""
+
+    def keys(column: str) -> pl.Series:
+        texts = id_texts(table[column], name).str.strip_chars().str.normalize("NFC")
+        return texts.replace("", None).str.replace(ZERO_DECIMALS, "$1")
+
+    key = keys(user) if user else pl.repeat(None, len(table), dtype=pl.String, eager=True)
+    # The first shard is always among those that decide whether user 0 is a guest.
+    is_zero = key.eq_missing("0")
+    if stand_in is not None:
+        key = key.replace(GUESTS, None).fill_null(keys(stand_in))
+    anywhere = pl.int_range(len(table), dtype=pl.UInt64, eager=True)
+    return key.hash().zip_with(key.is_not_null(), anywhere).set(is_zero, 0)

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from matchstage.storage.parts import saved
 
-ROLES = ("user", "item", "time", "position", "value", "event")
+ROLES = ("user", "item", "time", "position", "value", "event", "session")
 NO_COLUMN = "none"
 ZERO_DECIMALS = r"^(-?\d+)[.,]0+$"
 """A whole number as a spreadsheet or pandas may write it, such as 17850.0."""
@@ -23,6 +23,9 @@ class Choices:
     position: str | None = saved("position", default=None)
     value: str | None = saved("value", default=None)
     event: str | None = saved("event", default=None)
+    session: str | None = saved("session", default=None)
+    columns: tuple[str, ...] = saved("columns", tuple, default=())
+    """The names for a file that has no header."""
     min_value: float | None = saved("min_value", default=None)
     guessed_min_value: bool = saved("guessed_min_value", default=False)
     """`min_value` was worked out from a rating scale, and the user did not give it."""
@@ -35,9 +38,12 @@ class Choices:
     timeless: bool = saved("timeless", default=False)
     """The time column was left out on purpose, so none is looked for in later files."""
     eventless: bool = saved("eventless", default=False)
-    """The same for the event column."""
-    not_events: tuple[str, ...] = saved("not_events", tuple, default=())
-    """Columns that are named like an event column, and were found to hold something else."""
+    sessionless: bool = saved("sessionless", default=False)
+    """The same for the event column, and for the session column."""
+    refused: tuple[str, ...] = saved("refused", tuple, default=())
+    """Columns whose names suggest a role, and whose values do not fit it."""
+    zero_is_guest: bool | None = saved("zero_is_guest", default=None)
+    """The user id 0 stands for any guest."""
     verbatim_users: bool = saved("verbatim_users", default=False)
     verbatim_items: bool = saved("verbatim_items", default=False)
     """The column has real ids spelled like `2.0` or `NA`, so its ids are kept as written."""

@@ -9,16 +9,25 @@ from matchstage.errors import InputError
 
 RATINGS = "rating ratings stars score"
 VAGUE_EVENTS = "type kind"
+VISITORS = "anonymousid userpseudoid fullvisitorid domainuserid distinctid cookieid deviceid"
+OTHER_SESSIONS = "usersession gasession visitid"
+ORDERS = "order invoice transaction receipt basket cart"
 # A later group counts only where no column is in an earlier one: an invoice stands in for the
 # user only in a log that has no customer.
 USUAL_NAMES: dict[str, list[str]] = {
     "user": [
-        "user uid username customer cust client visitor member reviewer shopper buyer session sid",
+        "user uid username customer cust member reviewer shopper buyer",
+        "client visitor",
+        "email customeremail useremail buyeremail billingemail emailaddress emailbilling",
+        "session sid",
         "account basket cart order invoice transaction playlist",
+        *VISITORS.split(),
+        OTHER_SESSIONS,
     ],
     "item": [
         "item iid product stock sku article movie asin isbn track song video book business anime",
         "game artist content page",
+        "aid lineitemsku variant",
     ],
     "time": [
         "timestamp datetime ts eventtime eventtimestamp unixtime epoch invoicedate",
@@ -31,19 +40,51 @@ USUAL_NAMES: dict[str, list[str]] = {
         " behaviortype behaviourtype behavior behaviour btag interactiontype interaction"
         " feedbacktype feedback activitytype activity " + VAGUE_EVENTS
     ],
-    "name": ["name title itemname productname producttitle", "description label"],
+    # A visitor's id outlasts a session, so it makes the longer history.
+    "session": [f"visitor clientid {VISITORS} session sid {OTHER_SESSIONS}"],
+    # In an export of orders, a bare `Name` is the order's or the customer's.
+    "name": [
+        "itemname itemtitle productname producttitle prodname lineitemname articlename",
+        "name title",
+        "movietitle moviename booktitle bookname tracktitle trackname songtitle songname"
+        " videotitle gametitle gamename businessname displayname",
+        "description label productdescription itemdescription",
+    ],
 }
 ID_ENDINGS = ("id", "code", "no", "number", "key")
+LONGER_NAMES = {
+    "user": re.compile(r".+(user|customer|reviewer|visitor)id"),
+    "item": re.compile(r".+((item|product|article)id|sku)"),
+}
+"""The last resort for a column that a log must have, such as `review/userId` or `Variant SKU`."""
+TELLING_NAMES = {
+    "time": "tdat unixreviewtime reviewtimestamp reviewdate reviewtime reviewedat ratedat"
+    " ratingdate occurredat eventts eventdatetime ordertime orderdatetime orderedat purchasedat",
+    "value": "overall starrating myrating reviewrating reviewscore reviewstars reviewoverall"
+    " lineitemquantity itemquantity linequantity orderquantity orderqty quantityordered qtyordered"
+    " quantitypurchased productqty",
+}
+"""Less usual names that belong to an event, and not to its user or item."""
+TIME_WORDS = {"time", "timestamp", "datetime", "date", "dat", "dt", "ts", "at", "on", "day"}
+RATING_NAME = re.compile(r"(.*(rating|stars)|(review)?(score|overall)|ratings|rating.*value)")
+NOT_OF_AN_EVENT = re.compile(
+    r"avg|average|mean|total|num|count|birth|release|signup|regist|expir|ship|deliver|due|modif"
+)
 
 
 def normalised(name: str) -> str:
-    """Returns a column's name without case, spaces or punctuation."""
-    return re.sub(r"[\W_]+", "", normalize("NFC", name).casefold())
+    """Returns a column's name without case, spaces, punctuation or RecBole's `:type`."""
+    return re.sub(r":(token|float)(_seq)?\s*$|[\W_]", "", normalize("NFC", name).casefold())
 
 
 def is_rating(name: str) -> bool:
-    """Says whether a column has one of the usual names for ratings."""
-    return normalised(name) in RATINGS.split()
+    """Says whether a column's name is one for ratings, such as `stars` or `Book-Rating`."""
+    return bool(RATING_NAME.fullmatch(normalised(name)))
+
+
+def is_telling(name: str) -> bool:
+    """Says whether a column has one of the TELLING_NAMES."""
+    return any(normalised(name) in names.split() for names in TELLING_NAMES.values())
 
 
 def is_vague(name: str) -> bool:
@@ -51,14 +92,19 @@ def is_vague(name: str) -> bool:
     return normalised(name) in VAGUE_EVENTS.split()
 
 
-def candidates(role: str, columns: Sequence[str], given: str | None = None) -> list[str]:
-    """Returns the columns that best match a role's usual names, or the name `given`."""
+def candidates(
+    role: str, columns: Sequence[str], given: str | None = None, loosely: bool = True
+) -> list[str]:
+    """Returns the columns that best match a role's usual names, or the name `given`.
+
+    `loosely` also allows the LONGER_NAMES.
+    """
     by_name: dict[str, list[str]] = {}
     for column in columns:
         by_name.setdefault(normalised(column), []).append(column)
     if given is not None:
         return [c for c in columns if c == given] or by_name.get(normalised(given), [])
-    endings = ID_ENDINGS if role in ("user", "item") else ()
+    endings = ID_ENDINGS if role in ("user", "item", "session") else ()
     for group in USUAL_NAMES[role]:
         found: list[str] = []
         for stem in group.split():
@@ -67,7 +113,36 @@ def candidates(role: str, columns: Sequence[str], given: str | None = None) -> l
             found += ids or by_name.get(stem, [])
         if found:
             return found
-    return []
+    longer = LONGER_NAMES.get(role) if loosely else None
+    return [column for column in columns if longer and longer.fullmatch(normalised(column))]
+
+
+def possible(role: str, columns: Sequence[str]) -> list[str]:
+    """Returns the columns that may play a role if their values fit, the likeliest first."""
+    if role == "event":
+        return candidates(role, columns)
+    telling = [c for name in TELLING_NAMES[role].split() for c in candidates(role, columns, name)]
+    others = [
+        column
+        for column in sorted(columns, key=normalised)
+        if (is_rating(column) if role == "value" else TIME_WORDS & _words(column))
+        and not NOT_OF_AN_EVENT.search(normalised(column))
+    ]
+    return list(dict.fromkeys([*telling, *others]))
+
+
+def _words(name: str) -> set[str]:
+    return set(re.split(r"[\W_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).casefold()))
+
+
+def order_column(columns: Sequence[str]) -> str | None:
+    """Returns the column of order numbers, or None."""
+    names = [stem + ending for stem in ORDERS.split() for ending in (*ID_ENDINGS, "")]
+    if any(normalised(column).startswith("lineitem") for column in columns):
+        # Shopify calls an order's number its name.
+        names.append("name")
+    by_name = {normalised(column): column for column in columns}
+    return next((by_name[name] for name in names if name in by_name), None)
 
 
 def choose(
@@ -85,7 +160,7 @@ def choose(
             continue
         free = [column for column in columns if column not in chosen.values()]
         found = candidates(role, free, name)
-        if len(found) > 1:
+        if len(found) > 1 and role != "session":
             raise InputError(
                 f"{source} has more than one column that could be the {role}: "
                 f"{', '.join(found)}. Choose one with --{role}-col."
@@ -99,6 +174,6 @@ def choose(
             raise InputError(
                 f"{source} has no {role} column{called}. Its columns are: "
                 f"{', '.join(column[:40] for column in columns[:30])}. "
-                f"Choose one with --{role}-col."
+                f"Choose one with --{role}-col, or if it has no header, pass --columns."
             )
     return chosen

@@ -2,43 +2,30 @@
 
 import csv
 import io
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from functools import partial
 from itertools import islice
 
 import polars as pl
 
-from matchstage.data.reading.limits import MAX_COLUMNS, check_shape
+from matchstage.data.reading.headers import Header, find_header
+from matchstage.data.reading.layout import BASKET, LINE, Layout
+from matchstage.data.reading.limits import check_shape
 from matchstage.errors import InputError
 
-SEPARATORS = ",;\t|"
-HEADER_SEARCH_LINES = 100
 WIDE_COLUMNS = 20
-MOVIELENS_HEADER = b"user\titem\trating\ttimestamp\n"
-
-type Recognise = Callable[[Sequence[str]], int]
-"""Counts how many of the wanted columns a row names. It is used to find the header."""
+DOUBLE_COLONS = re.compile(rb"[\w-]+::")
 
 
-class NoHeaderError(InputError):
-    """The text has no row that could be a header."""
-
-
-@dataclass(frozen=True)
-class Header:
-    line: int
-    separator: str
-    names: list[str]
-
-
-def parse(data: bytes, source: str, recognise: Recognise) -> tuple[pl.DataFrame, int]:
+def parse(data: bytes, source: str, layout: Layout) -> tuple[pl.DataFrame, int]:
     """Returns the table, and the line number of its first row."""
-    added = 0
-    first = io.BytesIO(data).readline().strip().split(b"::")
-    if len(first) == 4 and first[0].isdigit():
-        data, added = MOVIELENS_HEADER + data.replace(b"::", b"\t"), 1
-    header = _find_header(data, source, recognise)
+    if movielens := bool(DOUBLE_COLONS.match(data)) and b"\t" not in io.BytesIO(data).readline():
+        data = data.replace(b"::", b"\t")
+    header = find_header(data, source, layout, movielens)
+    if not header.line and header.names[-1] == BASKET:
+        return _parse_baskets(data, header, source), 1
     if len(header.names) > WIDE_COLUMNS:
         # Counting lines takes time, and blank lines cost little memory in a narrow table.
         check_shape(source, len(header.names), data.count(b"\n"), len(data))
@@ -48,32 +35,24 @@ def parse(data: bytes, source: str, recognise: Recognise) -> tuple[pl.DataFrame,
     table = _parse_with_polars(data, body.tell(), header)
     if table is None:
         table = _parse_with_csv(body.read(), header, source)
-    return table, header.line + 1 - added
+    return table, header.line + 1
 
 
-def _find_header(data: bytes, source: str, recognise: Recognise) -> Header:
-    """Returns the first row that names most of our columns. Titles above it name fewer."""
-    best: tuple[int, int, Header] | None = None
-    for number, line in enumerate(islice(io.BytesIO(data), HEADER_SEARCH_LINES), 1):
-        for separator in SEPARATORS:
-            reader = csv.reader(
-                [line[: csv.field_size_limit()].decode(errors="replace")],
-                delimiter=separator,
-                skipinitialspace=True,
-            )
-            names = [name.strip() for name in next(reader, [])[: MAX_COLUMNS + 1]]
-            score = (recognise(names), sum(map(bool, names)))
-            if score[1] and (best is None or score > best[:2]):
-                best = (*score, Header(number, separator, names))
-    if best is None:
-        raise NoHeaderError(f"{source} has no header in its first {HEADER_SEARCH_LINES} lines.")
-    known, _, header = best
-    if not known and any(name.isdigit() for name in header.names):
-        raise NoHeaderError(
-            f"{source} seems to have no header: line {header.line} reads "
-            f"{header.separator.join(header.names)[:80]!r}. Add a first line such as user,item."
-        )
-    return header
+def _parse_baskets(data: bytes, header: Header, source: str) -> pl.DataFrame:
+    """Returns a row for each item of each line. Where no user is named, the line's number is."""
+    lines, own = io.TextIOWrapper(io.BytesIO(data), "utf-8", newline=""), header.names[:-1]
+    reader = csv.reader(lines, delimiter=header.separator, skipinitialspace=True, strict=True)
+    try:
+        rows = [
+            (*row[: len(own)], item, str(reader.line_num))
+            for row in reader
+            for item in row[len(own) :]
+            if item.strip()
+        ]
+    except csv.Error as error:
+        raise InputError(f"Cannot read line {reader.line_num} of {source}: {error}.") from error
+    schema = dict.fromkeys(_distinct([*own, "item", LINE]), pl.String)
+    return pl.DataFrame(rows, schema, orient="row")
 
 
 def _distinct(names: Sequence[str]) -> list[str]:
@@ -102,19 +81,28 @@ def _parse_with_csv(rows: bytes, header: Header, source: str) -> pl.DataFrame:
     """Parses with the standard library, which is slower but knows each row's line and length."""
     schema = dict.fromkeys(_distinct(header.names), pl.String)
 
-    def table(quoted: bool) -> pl.DataFrame:
+    def table(rows: bytes, quoted: bool) -> pl.DataFrame:
         checked = _checked_rows(rows, header, source, quoted)
         batches = iter(lambda: list(islice(checked, 100_000)), [])
         parts = [pl.DataFrame(batch, schema, orient="row") for batch in batches]
         return pl.concat([pl.DataFrame(schema=schema), *parts])
 
     try:
-        return table(quoted=True)
-    except _StrayQuoteError:
+        return table(rows, quoted=True)
+    except InputError as error:
+        if b'\\"' in rows:
+            with suppress(InputError):
+                return table(_without_backslashes(rows, header.separator), quoted=True)
         # Many programs write tab-separated text with no quoting at all.
-        if header.separator != "\t":
+        if header.separator != "\t" or not isinstance(error, _StrayQuoteError):
             raise
-        return table(quoted=False)
+        return table(rows, quoted=False)
+
+
+def _without_backslashes(rows: bytes, separator: str) -> bytes:
+    """Rewrites quotes that are escaped by a backslash, as MySQL writes them, the usual way."""
+    escapes = rb'\\\\|\\"(?![%b]"|\n|\Z)' % separator.encode()
+    return re.sub(escapes, lambda match: b'""' if match[0] == b'\\"' else b"\\", rows)
 
 
 class _StrayQuoteError(InputError):

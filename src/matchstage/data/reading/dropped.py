@@ -108,5 +108,7 @@ def _fix(lost: Mapping[str, int], choices: Choices) -> str:
     roles = {f"no {role}": role for role in ROLES} | {f"no {choices.value}": "value"}
     if (role := roles.get(reason)) is None:
         return "Set the limit with --min-value, or keep every row with --value-col none."
-    optional = "" if role in ("user", "item") else f", or ignore it with --{role}-col none"
+    if role == "user":
+        return "Choose another column with --user-col, or one to stand in with --session-col."
+    optional = "" if role == "item" else f", or ignore it with --{role}-col none"
     return f"Choose another column with --{role}-col{optional}."

@@ -13,13 +13,9 @@ from matchstage.data.choices import ZERO_DECIMALS
 from matchstage.data.kinds import MOST_KINDS, PLAIN, Kinds, key_of
 from matchstage.data.reading import columns
 from matchstage.data.reading.factorize import factorize
+from matchstage.data.reading.guesses import is_attribute
 from matchstage.data.reading.ids import MISSING, id_texts
 from matchstage.data.reading.sources import Source
-
-ATTRIBUTE_CHANGES = 0.1
-"""An attribute changes within its item at most this share as often as shuffled values would."""
-ENOUGH_CHANGES = 10
-"""If shuffled values would change less often than this, the log is too small to tell."""
 
 notes = logging.getLogger(__name__)
 
@@ -74,6 +70,8 @@ def find_event_column(
     A name is not enough: `type` may be a product's category, and `action` a film's genre.
     `users` and `items` have each row's number, which is negative where the row has none.
     """
+    if not names:
+        return None
     usable, unknown_words = (users >= 0) & (items >= 0), None
     for name in names:
         cells = source.table[name]
@@ -97,16 +95,5 @@ def _varies(name: str, kinds: RowKinds, users: Ints, items: Ints) -> bool:
     _, numbers = np.unique(list(map(key_of, kinds.spellings)), return_inverse=True)
     codes = numbers[kinds.codes]
     if columns.is_vague(name):
-        counts = (_changes(codes, owners) for owners in (items, users))
-        return all(changes > ATTRIBUTE_CHANGES * shuffled for changes, shuffled in counts)
-    changes, shuffled = _changes(codes, items)
-    return shuffled < ENOUGH_CHANGES or changes > ATTRIBUTE_CHANGES * shuffled
-
-
-def _changes(codes: Ints, owners: Ints) -> tuple[int, float]:
-    """Counts the rows that differ from one row of their owner, as they are and if shuffled."""
-    one_code = np.full(owners.max() + 1, -1)
-    one_code[owners] = codes
-    chance = 1 - np.square(np.bincount(codes) / len(codes)).sum()
-    others = len(codes) - np.count_nonzero(one_code >= 0)
-    return int(np.count_nonzero(codes != one_code[owners])), float(others * chance)
+        return not (is_attribute(codes, items) or is_attribute(codes, users))
+    return not is_attribute(codes, items, if_unsure=False)

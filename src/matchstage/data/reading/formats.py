@@ -13,6 +13,8 @@ from typing import NamedTuple
 import polars as pl
 
 from matchstage.data.reading import delimited, json_records
+from matchstage.data.reading.headers import NoHeaderError
+from matchstage.data.reading.layout import Layout
 from matchstage.data.reading.text import (
     ARROW,
     ARROW_STREAM,
@@ -50,7 +52,7 @@ class Part(NamedTuple):
     """The number of the first row."""
 
 
-def read_parts(path: Path, recognise: delimited.Recognise, encoding: str | None) -> list[Part]:
+def read_parts(path: Path, layout: Layout) -> list[Part]:
     """Returns a file's tables: one, or several for a workbook, or none for an empty file."""
     _refuse_model(path)
     data, name = read_bytes(path), str(path)
@@ -63,13 +65,13 @@ def read_parts(path: Path, recognise: delimited.Recognise, encoding: str | None)
                     f"{name} is a damaged {kind} file ({error}). Copy it again."
                 ) from error
     if data.startswith(WORKBOOKS):
-        return _read_sheets(data, name, recognise)
-    data = as_utf8(data, name, encoding)
+        return _read_sheets(data, name, layout)
+    data = as_utf8(data, name, layout.encoding)
     if EMPTY.fullmatch(data):
         return []
     if match := JSON.match(data):
         return [Part(name, json_records.parse(data, name, is_list=bool(match[1])), "record")]
-    table, first = delimited.parse(data, name, recognise)
+    table, first = delimited.parse(data, name, layout)
     return [Part(name, table, "line", first)]
 
 
@@ -98,7 +100,7 @@ def _refuse_model(path: Path) -> None:
                     raise InputError(f"{path} is a model, not a log. Give a file of rows here.")
 
 
-def _read_sheets(data: bytes, name: str, recognise: delimited.Recognise) -> list[Part]:
+def _read_sheets(data: bytes, name: str, layout: Layout) -> list[Part]:
     """Returns every sheet that has our columns, since a long log is saved over several."""
     sheets, parts, errors = visible_sheets(data, name), [], []
     for sheet, cells in sheets.items():
@@ -108,14 +110,14 @@ def _read_sheets(data: bytes, name: str, recognise: delimited.Recognise) -> list
         cells.write_csv(text := io.BytesIO(), include_header=False)
         place = f"{name}, sheet {sheet}"
         try:
-            table, first = delimited.parse(text.getvalue(), place, recognise)
+            table, first = delimited.parse(text.getvalue(), place, layout)
             parts.append(Part(place, table, "row", first))
-        except delimited.NoHeaderError as error:
+        except NoHeaderError as error:
             errors.append(error)
     if errors and not parts:
         raise errors[0]
-    most = max((recognise(part.table.columns) for part in parts), default=0)
-    parts = [part for part in parts if recognise(part.table.columns) == most]
+    most = max((layout.recognise(part.table.columns) for part in parts), default=0)
+    parts = [part for part in parts if layout.recognise(part.table.columns) == most]
     if parts and len(sheets) > 1:
         notes.info(f"Reading {'; '.join(part.name for part in parts)}.")
     return parts

@@ -18,6 +18,13 @@ MISSING = [
     "NA", "N/A", "n/a", "<NA>", "NULL", "null", "NaN", "nan", "None", r"\N",
     "#N/A", "#REF!", "#VALUE!", "#DIV/0!", "#NAME?",
 ]  # fmt: skip
+GUESTS = [
+    "-1", "(not set)", "00000000-0000-0000-0000-000000000000",
+    *(spelled for word in ("guest", "anonymous", "anon", "unknown", "undefined")
+      for spelled in (word, word.title(), word.upper())),
+    *MISSING,
+]  # fmt: skip
+"""What programs write for the user when there is none. So is 0, but it may be a real user."""
 WHOLE_NUMBER = r"^-?\d+([.,]0+)?$"
 SCIENTIFIC = r"^-?\d([.,]\d+)?[eE]\+\d\d$"
 LONG_FLOAT = r"^-?(\d{16,})[.,]0+$"
@@ -63,7 +70,7 @@ def read_ids(source: Source, column: str, *, anonymous: bool, verbatim: bool, la
         )
     if not verbatim:
         present = ids.replace(MISSING, None)
-        whole = present.str.contains(WHOLE_NUMBER).all()
+        whole = (present.str.contains(WHOLE_NUMBER) | (present.is_in(GUESTS) & anonymous)).all()
         ids = present if whole or anonymous else ids
         ids = ids.str.replace(ZERO_DECIMALS, "$1") if whole or later else ids
         verbatim = bool((ids.str.contains(ZERO_DECIMALS) | ids.is_in(MISSING)).any())

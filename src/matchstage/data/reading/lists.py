@@ -12,9 +12,10 @@ import polars as pl
 
 from matchstage.arrays import Mask
 from matchstage.data.choices import Choices
-from matchstage.data.reading import columns
-from matchstage.data.reading.delimited import SEPARATORS
+from matchstage.data.reading.columns import candidates, choose
+from matchstage.data.reading.headers import SEPARATORS
 from matchstage.data.reading.ids import WHOLE_NUMBER, read_ids
+from matchstage.data.reading.layout import BOTH, Layout, column_names
 from matchstage.data.reading.sources import open_source
 from matchstage.data.reading.text import as_utf8, read_bytes
 from matchstage.data.vocabulary import Texts, Vocabulary
@@ -71,29 +72,37 @@ def _text_length(cells: list[str]) -> int:
     return len("".join(cells))
 
 
-def read_names(catalog: Any, items: Vocabulary, choices: Choices) -> Texts:
-    """Returns a name for each of `items` from the table `catalog`, empty where there is none.
+def read_names(
+    source: Any, items: Vocabulary, choices: Choices, name_column: str | None = None,
+    columns: str | Sequence[str] | None = None,
+) -> Texts:  # fmt: skip
+    """Returns a name for each of `items` from a catalogue, empty where there is none.
 
-    Of several names, the commonest wins. Ids are read by the log's `choices`.
+    Of several names, the commonest wins. Ids are read by the log's `choices`. `name_column` is the
+    column of names, if it has no usual name, and `columns` names those of a file with no header.
     Raises InputError if the table lacks an item or a name column, or names none of the items.
     """
 
     def wanted(names: Sequence[str]) -> dict[str, str | None]:
-        as_in_log = choices.item and columns.candidates("item", names, choices.item)
-        bare_id = not columns.candidates("item", names) and columns.candidates("item", names, "id")
+        as_in_log = choices.item and candidates("item", names, choices.item)
+        bare_id = not candidates("item", names, loosely=False) and candidates("item", names, "id")
         item = next(iter(as_in_log or bare_id or []), None)
-        return {"item": item, "name": next(iter(columns.candidates("name", names)), None)}
+        return {"item": item, "name": name_column or next(iter(candidates("name", names)), None)}
 
     def recognise(names: Sequence[str]) -> int:
-        return sum(bool(columns.candidates(r, names, name)) for r, name in wanted(names).items())
+        return sum(bool(candidates(role, names, name)) for role, name in wanted(names).items())
 
-    source = open_source(catalog, recognise, choices.encoding)
-    if recognise(source.columns) < 2:
+    flag, movielens = "--catalog-columns", ("item", "name", "genres")
+    layout = Layout(recognise, choices.encoding, column_names(columns, flag), flag, movielens)
+    source = open_source(source, layout)
+    if recognise(source.columns) < BOTH:
         raise InputError(
-            f"{source.name} needs an item column and a column called name, title or description. "
-            f"Its columns are: {', '.join(source.columns[:30])}."
+            f"{source.name} needs an item column and a column called "
+            f"{name_column or 'name, title or description'}. "
+            f"Its columns are: {', '.join(source.columns[:30])}. "
+            f"Choose the names with --name-col, or if it has no header, pass {flag}."
         )
-    named = columns.choose(source.name, source.columns, wanted(source.columns), ["item", "name"])
+    named = choose(source.name, source.columns, wanted(source.columns), ["item", "name"])
     ids = read_ids(
         source, named["item"], anonymous=False, verbatim=choices.verbatim_items, later=True
     )

@@ -1,31 +1,36 @@
 """Turns a table's rows into events. Every row is kept, or counted under the reason it was not."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 from operator import call
 from typing import Any
 
+import numpy as np
 import polars as pl
 
 from matchstage.data.choices import NO_COLUMN, ROLES, Choices
 from matchstage.data.grouping import grouped
 from matchstage.data.interactions import Interactions
 from matchstage.data.kinds import Kinds
-from matchstage.data.reading import columns, dropped
+from matchstage.data.reading import dropped
+from matchstage.data.reading.columns import candidates
 from matchstage.data.reading.dropped import NoEventsError as NoEventsError
 from matchstage.data.reading.events import RowKinds, find_event_column
-from matchstage.data.reading.ids import read_ids
+from matchstage.data.reading.guesses import find_column
+from matchstage.data.reading.ids import Ids, read_ids
+from matchstage.data.reading.layout import Layout, column_names
 from matchstage.data.reading.numbers import read_positions
 from matchstage.data.reading.reuse import merge_choices
+from matchstage.data.reading.roles import REQUIRED, Roles
 from matchstage.data.reading.sources import ROW, Source, open_source
 from matchstage.data.reading.times import read_times
 from matchstage.data.reading.values import apply_values
+from matchstage.data.reading.visitors import with_stand_ins
+from matchstage.data.vocabulary import UNKNOWN, Vocabulary
 from matchstage.errors import InputError
 from matchstage.machine import in_parallel
-
-REQUIRED = ("user", "item")
 
 
 def read(
@@ -37,6 +42,8 @@ def read(
     position: str | None = None,
     value: str | None = None,
     event: str | None = None,
+    session: str | None = None,
+    columns: str | Sequence[str] | None = None,
     min_value: float | None = None,
     time_format: str | None = None,
     encoding: str | None = None,
@@ -51,11 +58,15 @@ def read(
             table, or a SciPy sparse matrix of users by items.
         user: The column of users or sessions.
         item: The column of items.
-        time: The column of times. Here and for the next three, "none" ignores the column.
+        time: The column of times. Here and for the next four, "none" ignores the column.
         position: A column that gives the order of a user's events.
         value: The column of ratings or quantities. A low rating and a negative quantity are kept
             as negative events, and a quantity of 0 is dropped.
         event: The column that says what the user did, such as view, cart or purchase.
+        session: A column that stands in for the user in rows that have none. Such a visitor's id is
+            "session:" and the column's value.
+        columns: The names for a file with no header, such as "user,item,-,time". "-" skips a
+            column, and a last name "items" reads all the remaining fields of a line as items.
         min_value: The lowest rating that is a like, by default 70% of its scale. For any other
             value, the rows below it are dropped.
         time_format: "day-first", "month-first", "year-first", "s", "ms", "us", "ns", "spreadsheet",
@@ -73,16 +84,16 @@ def read(
             The message names the cause and the fix.
     """
     roles: dict[str, Any] = dict(
-        zip(ROLES, (user, item, time, position, value, event), strict=True)
+        zip(ROLES, (user, item, time, position, value, event, session), strict=True)
     )
     given = as_choices(
-        min_value, ordered, force, **roles, time_format=time_format, encoding=encoding
+        min_value, ordered, force, columns, **roles, time_format=time_format, encoding=encoding
     )
     if isinstance(source, Interactions):
         if given != Choices():
             raise InputError("This log has been read already. Give the options with its source.")
         return source
-    opened = open_log(source, given, like)
+    opened = open_source(source, log_layout(given, like))
     log = events_of(opened, merge_choices(given, like, opened.columns), later=like is not None)
     if not force and (problem := dropped.why_most_is_dropped(log, later=like is not None)):
         raise InputError(problem)
@@ -90,7 +101,11 @@ def read(
 
 
 def as_choices(
-    min_value: float | None = None, ordered: bool = False, force: bool = False, **others: Any
+    min_value: float | None = None,
+    ordered: bool = False,
+    force: bool = False,
+    columns: str | Sequence[str] | None = None,
+    **others: Any,
 ) -> Choices:
     """Checks the options of `read`, and returns them as Choices."""
     if unknown := others.keys() - {*ROLES, "time_format", "encoding"}:
@@ -98,71 +113,44 @@ def as_choices(
     if min_value is not None and not math.isfinite(min_value := float(min_value)):
         raise InputError(f"--min-value must be a finite number, not {min_value}.")
     texts: dict[str, Any] = {key: str(text) for key, text in others.items() if text is not None}
-    texts |= {f"{role}less": texts.get(role) == NO_COLUMN for role in ("time", "event")}
+    texts |= {f"{role}less": texts.get(role) == NO_COLUMN for role in ("time", "event", "session")}
+    texts["columns"] = column_names(columns, "--columns")
     return Choices(**texts, min_value=min_value, ordered=bool(ordered), force=bool(force))
 
 
-def open_log(source: Any, given: Choices, like: Choices | None) -> Source:
-    """Loads a log's table. Its header is the row that names the user and item columns."""
+def log_layout(given: Choices, like: Choices | None) -> Layout:
+    """Returns how to open a log. Its header is the row that names the user and item columns."""
 
     def recognise(names: Sequence[str]) -> int:
         known = merge_choices(given, like, names)
-        return sum(bool(columns.candidates(r, names, getattr(known, r))) for r in REQUIRED)
+        sessions = known.session not in (None, NO_COLUMN) and candidates("", names, known.session)
+        users = candidates("user", names, known.user) or sessions
+        return bool(users) + bool(candidates("item", names, known.item))
 
-    return open_source(source, recognise, given.encoding or (like.encoding if like else None))
-
-
-def roles_of(source: str, names: Sequence[str], choices: Choices) -> dict[str, str]:
-    """Returns the column, among `names`, for each role that has one.
-
-    An event column is returned only if it was named. Otherwise its values decide.
-    """
-    given = {role: getattr(choices, role) for role in ROLES} | {"event": choices.event or NO_COLUMN}
-    return columns.choose(source, names, given, REQUIRED)
-
-
-def event_candidates(names: Sequence[str], named: dict[str, str], choices: Choices) -> list[str]:
-    """Returns the columns with no role that may hold kinds of event, the likeliest first."""
-    taken = set(map(columns.normalised, [*named.values(), *choices.not_events]))
-    free = [name for name in names if columns.normalised(name) not in taken]
-    return [] if choices.event else columns.candidates("event", free)
+    earlier = like or given
+    return Layout(recognise, given.encoding or earlier.encoding, given.columns or earlier.columns)
 
 
 def events_of(source: Source, choices: Choices, later: bool) -> Interactions:
     """Returns a table's events, or raises NoEventsError. `later` says that `choices` are reused."""
     if not source.columns:
         raise dropped.no_events_error(source.name, {}, choices)
-    named = roles_of(source.name, source.columns, choices)
-    if choices.min_value is not None and "value" not in named:
+    roles, rows = Roles.of(source.name, source.columns, choices), source.table.height
+    source = _without_headers(source, roles)
+    if not source.table.height:
+        raise dropped.no_events_error(source.name, {}, choices)
+    source = replace(source, table=(table := roles.completed(source.table)))
+    found: dict[str, Any] = dict.fromkeys(ROLES) | {
+        role: name
+        for role, name in roles.named.items()
+        if role in (*REQUIRED, "event", "session") or table[name].count()
+    }
+    users, items, choices = _read_users_and_items(source, roles, replace(choices, **found), later)
+    kinds, choices = _find_other_columns(source, roles, users, items, choices)
+    if choices.min_value is not None and not (choices.value or "value" in roles.named):
         raise InputError(
             f"--min-value needs a column of values in {source.name}: give --value-col."
         )
-    rows = source.table.height
-    candidates = event_candidates(source.columns, named, choices)
-    source = _without_headers(source, named, candidates)
-    table = source.table
-    if not table.height:
-        raise dropped.no_events_error(source.name, {}, choices)
-    named = {r: c for r, c in named.items() if r in (*REQUIRED, "event") or table[c].count()}
-
-    ids_of = partial(read_ids, source, later=later)
-    id_readers = [
-        partial(ids_of, named["user"], anonymous=True, verbatim=choices.verbatim_users),
-        partial(ids_of, named["item"], anonymous=False, verbatim=choices.verbatim_items),
-    ]
-    users, items = in_parallel(call, id_readers)
-    kinds = RowKinds.plain(table.height)
-    if "event" in named:
-        kinds = RowKinds.read(source, named["event"])
-    elif detected := find_event_column(source, candidates, users.rows, items.rows):
-        named["event"], kinds = detected
-    else:
-        refused = (name for name in candidates if table[name].count())
-        choices = replace(choices, not_events=(*choices.not_events, *refused))
-    found: dict[str, Any] = {role: named.get(role) for role in ROLES}
-    choices = replace(
-        choices, **found, verbatim_users=users.verbatim, verbatim_items=items.verbatim, force=False
-    )
     row_filter = dropped.RowFilter(table.height)
     if rows > table.height:
         row_filter.left_out[dropped.REPEATED_HEADER] = rows - table.height
@@ -194,14 +182,59 @@ def events_of(source: Source, choices: Choices, later: bool) -> Interactions:
     histories = grouped(*known, users.rows, items.rows, when, where, choices.ordered, numbers)
     if merged := len(users.rows) - len(histories.items):
         left_out[dropped.MERGED] = merged
-    choices = replace(choices, time_format=time_format)
+    choices = replace(choices, time_format=time_format, force=False)
     return Interactions(*known, histories, choices, source.name, left_out, names)
 
 
-def _without_headers(source: Source, named: dict[str, str], others: list[str]) -> Source:
+def _read_users_and_items(
+    source: Source, roles: Roles, choices: Choices, later: bool
+) -> tuple[Ids, Ids, Choices]:
+    def read_users() -> Ids:
+        if choices.user is not None:
+            return ids_of(choices.user, anonymous=True, verbatim=choices.verbatim_users)
+        nobody = np.full(source.table.height, UNKNOWN, np.int32)
+        return Ids(Vocabulary.number([])[0], nobody, choices.verbatim_users)
+
+    ids_of = partial(read_ids, source, later=later)
+    read_items = partial(
+        ids_of, roles.named["item"], anonymous=False, verbatim=choices.verbatim_items
+    )
+    readers: list[Callable[[], Ids]] = [read_users, read_items]
+    users, items = in_parallel(call, readers)
+    order = roles.guest_order(choices)
+    users, choices = with_stand_ins(source, users, choices.session, order, choices, later)
+    return (
+        users,
+        items,
+        replace(choices, verbatim_users=users.verbatim, verbatim_items=items.verbatim),
+    )
+
+
+def _find_other_columns(
+    source: Source, roles: Roles, users: Ids, items: Ids, choices: Choices
+) -> tuple[RowKinds, Choices]:
+    """Decides the roles that depend on values. Returns the rows' kinds, and the choices made."""
+    kinds = RowKinds.plain(source.table.height)
+    if choices.event is not None:
+        kinds = RowKinds.read(source, choices.event)
+    for role, names in roles.possible.items():
+        if role != "event":
+            column = find_column(role, source, names, users.rows, items.rows, choices)
+        else:
+            column, kinds = find_event_column(source, names, users.rows, items.rows) or (
+                None,
+                kinds,
+            )
+        refused = () if column else (name for name in names if source.table[name].count())
+        found: dict[str, Any] = {role: column, "refused": (*choices.refused, *refused)}
+        choices = replace(choices, **found)
+    return kinds, choices
+
+
+def _without_headers(source: Source, roles: Roles) -> Source:
     """Keeps the columns in use, and drops the headers that concatenated files repeat."""
-    table = source.table.select(ROW, *named.values(), *others)
-    user, item = (named[role] for role in REQUIRED)
+    table = source.table.select(ROW, *roles.used)
+    user, item = roles.named.get("user") or roles.named["session"], roles.named["item"]
     if table[user].dtype != pl.String or table[item].dtype != pl.String:
         return replace(source, table=table)
     names = "|".join(pl.escape_regex(name.strip()) for name in source.columns)

@@ -10,16 +10,24 @@ from matchstage.data.reading import columns
 def merge_choices(given: Choices, earlier: Choices | None, names: Sequence[str]) -> Choices:
     """Returns the choices given, filled in from earlier ones whose columns are among `names`."""
     if earlier is None:
+        # With no column of users, sessions are the users.
+        if given.session not in (None, NO_COLUMN) and given.user is None:
+            sessions = columns.candidates("session", names, given.session)
+            if not columns.candidates("user", [name for name in names if name not in sessions]):
+                return replace(given, user=given.session, session=None)
         return given
     shared = {
         role: name
         for role in ROLES
-        if (name := getattr(earlier, role)) and columns.candidates(role, names, name)
+        if (name := getattr(earlier, role))
+        and columns.candidates(role, names, name)
+        and name not in (getattr(given, other) for other in ROLES if other != role)
     }
     # Times and kinds can only help. Values that the model's log lacked would change what counts.
     unused = {
         "time": earlier.timeless,
         "event": earlier.eventless,
+        "session": earlier.sessionless,
         "value": not earlier.value and given.min_value is None,
     }
     roles = {
@@ -42,6 +50,7 @@ def merge_choices(given: Choices, earlier: Choices | None, names: Sequence[str])
         min_value=min_value,
         guessed_min_value=earlier.guessed_min_value and given.min_value is None,
         unrated=None if min_value is None else earlier.unrated,
+        columns=given.columns or earlier.columns,
         force=given.force,
         time_format=given.time_format or (earlier.time_format if same_times else None),
         ordered=given.ordered or earlier.ordered,

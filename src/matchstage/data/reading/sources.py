@@ -11,10 +11,12 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from matchstage.data.reading import columns, delimited
+from matchstage.data.reading import columns
 from matchstage.data.reading.cells import as_text
 from matchstage.data.reading.files import files_of, is_delta_table, partition_values
 from matchstage.data.reading.formats import Part, read_parts, scan_delta
+from matchstage.data.reading.layout import Layout
+from matchstage.data.reading.nested import flattened
 from matchstage.errors import InputError
 
 ROW = "\0row"
@@ -47,7 +49,7 @@ class Source:
         return InputError(f"{place}: {str(value)[:60]!r} in the column {column} {problem}")
 
 
-def open_source(source: Any, recognise: delimited.Recognise, encoding: str | None) -> Source:
+def open_source(source: Any, layout: Layout) -> Source:
     """Loads a path or an in-memory table. If every file is empty, the table has no columns."""
     if _first_reader_pid() != os.getpid():
         raise InputError(
@@ -55,9 +57,10 @@ def open_source(source: Any, recognise: delimited.Recognise, encoding: str | Non
             "Read before forking, or start processes with the 'spawn' or 'forkserver' method."
         )
     if isinstance(source, str | os.PathLike):
-        name, parts = str(source), _from_path(Path(source), recognise, encoding)
+        name, parts = str(source), _from_path(Path(source), layout)
     else:
         parts = [Part(name := "the table", _from_memory(source))]
+    parts = [_flat(part, layout) for part in parts]
     table = join_parts(parts) if parts else pl.DataFrame()
     places = [(f"{part.name}, {part.unit}", part.table.height, part.first) for part in parts]
     return Source(name, table.with_row_index(ROW), places)
@@ -69,7 +72,7 @@ def _first_reader_pid() -> int:
     return os.getpid()
 
 
-def _from_path(path: Path, recognise: delimited.Recognise, encoding: str | None) -> list[Part]:
+def _from_path(path: Path, layout: Layout) -> list[Part]:
     if is_delta_table(path):
         with scan_delta(path) as rows:
             return [Part(str(path), rows.collect())]
@@ -81,8 +84,13 @@ def _from_path(path: Path, recognise: delimited.Recognise, encoding: str | None)
             table=part.table.with_columns(partition_columns(path, file, part.table.columns))
         )
         for file in files
-        for part in read_parts(file, recognise, encoding)
+        for part in read_parts(file, layout)
     ]
+
+
+def _flat(part: Part, layout: Layout) -> Part:
+    table = flattened(part.table, part.name, layout)
+    return part._replace(table=table, unit=part.unit if len(table) == len(part.table) else "event")
 
 
 def partition_columns(path: Path, file: Path, own: list[str]) -> list[pl.Expr]:

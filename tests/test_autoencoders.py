@@ -303,6 +303,7 @@ def test_ract_starts_as_its_actor_and_undoes_cycles_that_do_not_help(log, monkey
 
 @pytest.mark.parametrize("model", [ms.RaCT, ms.RecVAERaCT])
 def test_ract_uses_its_critic_with_too_few_users_to_validate_on(model, sets, monkeypatch):
+    monkeypatch.setattr(model, "least_held_out", USERS)
     log = log_of({user: sets[user] for user in EVERYONE})
 
     def fit(**settings):
@@ -313,6 +314,12 @@ def test_ract_uses_its_critic_with_too_few_users_to_validate_on(model, sets, mon
     assert [stage for _, stage, _ in cycles] == [0, 0, 1, 1, 1]
     assert not np.allclose(vectors, cycles[1][2], atol=1e-4)
     np.testing.assert_allclose(fit(judged_pace=1e-12)[0], cycles[1][2], atol=1e-6)
+
+
+def test_ract_validates_its_critic_on_a_small_log(sets):
+    log = log_of({user: sets[user] for user in EVERYONE})
+    ract = ms.RaCT(**SMALL, cycles=1, judged_cycles=1, critic_steps=1).fit(log)
+    assert ract.record.validation["cases"] == USERS // 10
 
 
 def test_the_critic_predicts_ndcg_better_than_any_constant(log):

@@ -17,6 +17,7 @@ from hypothesis import strategies as st
 
 import matchstage as ms
 from matchstage import machine
+from matchstage.data.shop import generate_shop
 from matchstage.index.exact import ExactIndex
 from matchstage.index.registry import INDEXES
 from matchstage.models.registry import MODELS
@@ -205,6 +206,35 @@ class TestSeenItems:
         loaded = ms.load(tmp_path / "m")
         assert ("i0" in loaded.recommend(user=0).items) == (learned == "keep")
         assert ("i0" in loaded.recommend(user=0, seen=other).items) == (other == "keep")
+
+
+class TestNotEveryEventIsInterest:
+    @every_model
+    def test_a_low_rating_is_seen_and_teaches_nothing(self, model, shop):
+        liked = shop.orders.filter(pl.col("customer") < "10150").with_columns(rating=5)
+        low = liked.with_columns(pl.col("product").shuffle(0), rating=1).head(500)
+        low = low.join(liked, ["customer", "product"], "anti")
+        plain, both = (quick(model).fit(log) for log in (liked, pl.concat([liked, low])))
+        assert both.recommend_many(liked).equals(plain.recommend_many(liked))
+        disliked = low.select(user="customer", item="product")
+        for lists in (
+            both.recommend_many(k=500),
+            plain.recommend_many(pl.concat([liked, low]), k=500),
+        ):
+            assert lists.join(disliked, ["user", "item"]).is_empty()
+        assert not plain.recommend_many(k=500).join(disliked, ["user", "item"]).is_empty()
+
+    @every_model
+    def test_kinds_and_items_that_nobody_likes(self, model):
+        events = generate_shop(customers=40).events
+        unloved = events.head(3).with_columns(product=pl.lit("unloved"), event=pl.lit("dislike"))
+        fitted = ms.update(quick(model).fit(pl.concat([events[:-50], unloved])), events[-50:])
+        lists = fitted.recommend_many(k=10**6)
+        done = pl.concat([events.filter(event="purchase"), unloved])
+        assert lists.join(
+            done, left_on=["user", "item"], right_on=["customer", "product"]
+        ).is_empty()
+        assert lists["score"].is_finite().all()
 
 
 class TestRequestItemsAreNotOfferedBack:

@@ -26,9 +26,9 @@ def runs(loads: Ints | Floats, most: float) -> list[Ints]:
     return np.split(np.arange(len(loads)), cuts)
 
 
-def mean_of_positive(counts: Ints | Floats) -> Any:
+def mean_of_positive(counts: Ints | Floats) -> float:
     """Returns the mean of the counts above zero, which items with no events cannot move."""
-    return counts[counts > 0].mean() if counts.any() else 1.0
+    return float(counts[counts > 0].mean()) if counts.any() else 1.0
 
 
 def digest(*arrays: np.ndarray | None) -> str:

@@ -16,11 +16,12 @@ def demo() -> None:
     print(f"A generated shop: {log!r}.\n", flush=True)
     show(ms.compare(log, split="users"))
 
-    print(flush=True)
-    fitted = ms.Auto(networks=False).fit(log).with_catalog(shop.products)
+    print("\nThe same shop's views, carts and returns say more than its orders alone.", flush=True)
+    fitted = ms.Auto(networks=False).fit(shop.events, catalog=shop.products)
     names = dict(shop.products.iter_rows())
     print(f"\nA visitor's basket: {', '.join(names[code] for code in BASKET)}. Next:")
-    table = fitted.recommend(BASKET, k=8).table().select("rank", "item", "name", "score")
+    basket = [{"item": code, "event": "cart"} for code in BASKET]
+    table = fitted.recommend(basket, k=8).table().select("rank", "item", "name", "score")
     print_table(table.columns, table.iter_rows())
     print("On your own log:\n  matchstage fit LOG -o my.model")
     print("  matchstage recommend my.model --items A,B,C")

@@ -11,7 +11,8 @@ import numpy as np
 
 from matchstage.arrays import Ints, Mask
 from matchstage.data import kind_words
-from matchstage.data.histories import FIRST_NEGATIVE, Histories
+from matchstage.data.histories import FIRST_NEGATIVE as FIRST_NEGATIVE
+from matchstage.data.histories import Histories
 from matchstage.errors import InputError
 from matchstage.ragged import Ragged
 from matchstage.storage.parts import saved

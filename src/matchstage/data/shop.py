@@ -24,6 +24,29 @@ class Shop(NamedTuple):
     products: pl.DataFrame
     """product, name."""
 
+    @property
+    def events(self) -> pl.DataFrame:
+        """The orders with views, carts and returns around them: customer, product, event, date."""
+        rng, orders = np.random.default_rng(0), self.orders
+        # Whoever buys a product first looks at a few that stand beside it in the catalogue.
+        codes, count = self.products["product"], len(orders)
+        own = orders["product"].replace_strict(codes, np.arange(len(codes))).to_numpy()
+        others = codes.gather((own + rng.integers(1, 9, count)) % len(codes))
+
+        def some(event: str, share: float, hours: float, products: pl.Series) -> pl.DataFrame:
+            shift = (hours * 3.6e9 * rng.uniform(0.6, 1, count)).astype("timedelta64[us]")
+            date = pl.col("date") + pl.Series(shift)
+            rows = orders.select("customer", product=products, event=pl.lit(event), date=date)
+            return rows.filter(rng.random(count) < share)
+
+        bought = orders["product"]
+        parts = [
+            some("view", 0.9, -48, bought), some("view", 0.9, -48, others),
+            some("cart", 0.7, -24, bought), some("cart", 0.1, -24, others),
+            some("purchase", 1, 0, bought), some("return", 0.03, 200, bought),
+        ]  # fmt: skip
+        return pl.concat(parts).sort("date", "customer", "product")
+
 
 def generate_shop(customers: int = 4_000, seed: int = 0) -> Shop:
     """Each customer favours two aisles and a colour, and buys no product twice."""

@@ -22,6 +22,7 @@ class NetworkEncoder(ABC):
     """An encoder that looks a history's items up in `table`, and passes them to `network`."""
 
     kind: ClassVar[str]
+    reads_order: ClassVar[bool]
 
     table: Floats = saved("table")
     """The input embeddings: (items, width)."""

@@ -5,7 +5,7 @@ from typing import Annotated, ClassVar, Literal, Self, cast
 import numpy as np
 from pydantic import Field
 
-from matchstage.arrays import Floats
+from matchstage.arrays import Floats, mean_of_positive
 from matchstage.data.interactions import Interactions
 from matchstage.encoders.triggers import TriggerEncoder
 from matchstage.index.table import TableIndex
@@ -65,7 +65,7 @@ class EASE(Table):
         weights = self.event_weights(job.log, sets, self.length_damping)
         weights /= np.sqrt(np.mean(weights**2, dtype=float))
         counts = np.bincount(sets.items, weights**2, len(trend_factors)).astype(np.float64)
-        ridge = self.ridge or RIDGE_BY_COUNT * counts.mean()
+        ridge = self.ridge or RIDGE_BY_COUNT * mean_of_positive(counts)
         penalties = ridge + self.dropout / (1 - self.dropout) * counts
         return ease_solver.table(
             sets, weights, counts, penalties, trend_factors, self.solver, self.top, job.deadline

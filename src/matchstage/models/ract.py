@@ -18,6 +18,9 @@ if TYPE_CHECKING:
 class WithCritic(Variational):
     """Adds a second stage of training, in which the autoencoder maximises a critic's output."""
 
+    least_held_out: ClassVar[int] = 1
+    """The critic can lead the actor far astray, which even a few users show."""
+
     dropout: Annotated[float, Field(gt=0, lt=1)] = 0.5
     critic_steps: PositiveInt = 200
     """The number of steps in which the critic trains alone, before the actor follows it."""

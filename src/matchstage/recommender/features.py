@@ -94,7 +94,8 @@ def seen_days_ago(batch: Batch) -> Floats:
 
 @feature(OF_ITEM)
 def item_popularity(log: Interactions) -> Floats:
-    return np.log(np.maximum(users := log.popularity(), 0.5) / mean_of_positive(users))
+    users = log.popularity()
+    return np.asarray(np.log(np.maximum(users, 0.5) / mean_of_positive(users)))
 
 
 @feature(OF_ITEM)

@@ -25,6 +25,7 @@ from matchstage.models.base import (
     Job,
     Model,
     build_recommender,
+    note_repeats,
 )
 from matchstage.models.budget import Deadline, Duration, OutOfTime
 from matchstage.models.registry import as_model

@@ -16,8 +16,8 @@ from matchstage.models.training.settings import TrainingData, TrainingSettings
 from matchstage.recommender.channel import Channel
 
 HELD_OUT_SHARE = 0.1
-HELD_OUT_USERS = range(20, 1_001)
-"""Fewer users cannot tell one cycle from the next, and more only add time."""
+MOST_HELD_OUT = 1_000
+"""More users only add time."""
 INSTALL_TORCH_HINT = "In matchstage's folder, run: pip install '.[train]'"
 
 
@@ -68,8 +68,8 @@ class Neural(TrainingSettings):
         cases, drop_seen = job.validation, job.drop_seen
         if cases is not None and drop_seen:
             cases = cases.unseen()
-        count = min(int(HELD_OUT_SHARE * usable), HELD_OUT_USERS[-1])
-        if cases is None and count in HELD_OUT_USERS:
+        count = min(int(HELD_OUT_SHARE * usable), MOST_HELD_OUT)
+        if cases is None and count >= self.least_held_out:
             histories, cases = self.hold_out(everything, count, rng)
             # A set's targets are never in its history, but a session's may be.
             drop_seen = drop_seen or not self.sequential

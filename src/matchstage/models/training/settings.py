@@ -34,6 +34,8 @@ class TrainingData(NamedTuple):
 class TrainingSettings(Model):
     """The settings that every network has."""
 
+    least_held_out: ClassVar[int] = 20
+    """Fewer validation users cannot tell one cycle from the next."""
     update_rate_scale: ClassVar[float] = 0.3
     """The learning-rate scale at the start of an update's cycle."""
 

@@ -16,7 +16,7 @@ from matchstage.cli.options import (
     reads_logs,
 )
 from matchstage.cli.recommending import check_known
-from matchstage.cli.terminal import print_table
+from matchstage.cli.terminal import print_table, printable
 from matchstage.errors import InputError
 from matchstage.machine import limited_to
 
@@ -50,7 +50,7 @@ def evaluate(
     except ValueError:
         raise InputError(f"-k takes whole numbers such as 20,50,100, not {k!r}.") from None
     with limited_to(threads):
-        from matchstage.evaluation.evaluate import evaluate
+        from matchstage.evaluation.evaluate import describe_cases, evaluate
         from matchstage.recommender.recommender import load
 
         fitted = placed(load(model), device)
@@ -63,7 +63,9 @@ def evaluate(
     if as_json:
         print(json.dumps(result.as_dict()))
     else:
-        print(f"{result.cases:,} cases, seen items {'dropped' if fitted.drops(seen) else 'kept'}.")
+        kinds = fitted.retriever_for(seen).kinds
+        scope = describe_cases(result.cases, kinds.targets, fitted.drops(seen), kinds.drops_targets)
+        print(printable(f"{scope}."))
         _show(result)
 
 

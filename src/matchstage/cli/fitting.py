@@ -11,7 +11,6 @@ import typer
 
 from matchstage.cli.options import (
     Budget,
-    Catalog,
     Changes,
     ClusterAddress,
     Device,
@@ -25,10 +24,12 @@ from matchstage.cli.options import (
     Threads,
     check_output,
     connected,
+    reads_catalog,
     reads_logs,
     time_left,
 )
 from matchstage.cli.terminal import print_table, printable
+from matchstage.data.reading.files import CatalogFile
 from matchstage.errors import InputError
 from matchstage.machine import limited_to
 
@@ -59,6 +60,7 @@ def inspect(log: LogFile, *, reading: Reading) -> None:
 
 
 @reads_logs
+@reads_catalog
 def fit(
     log: LogFile,
     output: ModelOutput,
@@ -71,7 +73,6 @@ def fit(
     changes: Changes = None,
     index: IndexName = "auto",
     recall: Recall = 0.95,
-    catalog: Catalog = None,
     target: Target = None,
     budget: Budget = None,
     valid_histories: Annotated[
@@ -89,6 +90,7 @@ def fit(
     device: Device = "cpu",
     cluster: ClusterAddress = None,
     *,
+    catalog: CatalogFile | None,
     reading: Reading,
 ) -> None:
     """Learn a model from a log, and save it as one file."""

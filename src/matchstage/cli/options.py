@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
-from matchstage.data.reading.files import files_of
+from matchstage.data.reading.files import CatalogFile, files_of
 from matchstage.errors import InputError
 from matchstage.storage.atomic import check_writable
 
@@ -50,22 +50,12 @@ Seen = Annotated[
     Literal["keep", "drop"] | None,
     typer.Option(
         case_sensitive=False,
-        help="Whether a history's own items may return. Default: as learned by `fit`.",
+        help="Whether a history's own items may return. Default: the rule that `fit` printed.",
     ),
 ]
 Changes = Annotated[
     list[str] | None,
     typer.Option("--set", metavar="KEY=VALUE", help="Change a setting; repeatable."),
-]
-Catalog = Annotated[
-    Path | None, typer.Option(metavar="FILE", help="A table of items and their names.")
-]
-NameColumn = Annotated[str | None, _column("name", "The catalogue's column of names.")]
-CatalogColumns = Annotated[
-    str | None,
-    typer.Option(
-        "--catalog-columns", metavar="NAMES", help="For a catalogue with no header: item,name,-."
-    ),
 ]
 Exclude = Annotated[
     list[Path] | None, typer.Option(metavar="FILE", help="Never offer these items: one id a line.")
@@ -82,7 +72,7 @@ Budget = Annotated[
 ]
 ClusterAddress = Annotated[
     str | None,
-    typer.Option(metavar="ADDRESS", help="A Ray cluster's host:port, or local to start one."),
+    typer.Option(metavar="ADDRESS", help="A Ray cluster's host:port, auto, or local to start one."),
 ]
 Threads = Annotated[
     int | None,
@@ -128,7 +118,7 @@ class Reading:
         typer.Option(
             "--time-format",
             metavar="FORM",
-            help="day-first, month-first, s, ms, or a pattern like %d/%m/%Y.",
+            help="day-first, month-first, s, ms, us, ns, or a pattern like %d/%m/%Y.",
         ),
     ] = None
     encoding: Annotated[
@@ -141,7 +131,7 @@ class Reading:
         bool, typer.Option("--ordered", help="The rows are in the order of events.")
     ] = False
     force: Annotated[
-        bool, typer.Option("--force", help="Go on even if most of the log cannot be used.")
+        bool, typer.Option("--force", help="Go on even if most of the input looks wrong.")
     ] = False
 
     def read(self, path: Path, like: Choices | None = None) -> Interactions:
@@ -178,6 +168,32 @@ def reads_logs(command: Callable[..., None]) -> Callable[..., None]:
     return spread(command, "reading", [*inspect.signature(Reading).parameters.values()], Reading)
 
 
+def _catalog_file(
+    path: Annotated[
+        Path | None,
+        typer.Option("--catalog", metavar="FILE", help="A table of items and their names."),
+    ] = None,
+    name: Annotated[str | None, _column("name", "The catalogue's column of names.")] = None,
+    columns: Annotated[
+        str | None,
+        typer.Option(
+            "--catalog-columns",
+            metavar="NAMES",
+            help="For a catalogue with no header: item,name,-.",
+        ),
+    ] = None,
+) -> CatalogFile | None:
+    if path is None and (name or columns):
+        raise InputError("--name-col and --catalog-columns describe a --catalog. Give one.")
+    return None if path is None else CatalogFile(path, name, columns)
+
+
+def reads_catalog(command: Callable[..., None]) -> Callable[..., None]:
+    """Replaces a command's `catalog` parameter by --catalog and the options that describe it."""
+    options = inspect.signature(_catalog_file).parameters.values()
+    return spread(command, "catalog", [*options], _catalog_file)
+
+
 @contextmanager
 def connected(address: str | None) -> Iterator[Any]:
     """Gives the cluster at `address`, or None if there is no address."""
@@ -209,10 +225,11 @@ def time_left(budget: str | None, started: float) -> Callable[[], float | None]:
     return lambda: None if end is None else max(end - time.monotonic(), 1e-3)
 
 
-def check_output(output: Path, *inputs: Path | None) -> None:
+def check_output(output: Path, *inputs: Path | CatalogFile | None) -> None:
     """Raises InputError if `output` cannot be written, or is one of the files of `inputs`."""
     check_writable(output)
-    files = (file for path in inputs if path for file in files_of(path)[0])
+    paths = (one.path if isinstance(one, CatalogFile) else one for one in inputs if one)
+    files = (file for path in paths for file in files_of(path)[0])
     if output.exists() and any(file.exists() and output.samefile(file) for file in files):
         raise InputError(
             f"-o {output} would overwrite an input of this command. Choose another name."

@@ -10,7 +10,6 @@ import typer
 from matchstage.cli.fitting import Target, model_from, save
 from matchstage.cli.options import (
     Budget,
-    Catalog,
     Changes,
     ClusterAddress,
     Device,
@@ -23,10 +22,12 @@ from matchstage.cli.options import (
     Threads,
     check_output,
     connected,
+    reads_catalog,
     reads_logs,
     time_left,
 )
 from matchstage.cli.terminal import print_table, printable
+from matchstage.data.reading.files import CatalogFile
 from matchstage.machine import limited_to
 
 if TYPE_CHECKING:
@@ -39,6 +40,7 @@ Split = Annotated[
 
 
 @reads_logs
+@reads_catalog
 def compare(
     log: LogFile,
     models: Annotated[
@@ -51,7 +53,6 @@ def compare(
     k: Annotated[int, typer.Option("-k", metavar="K", help="Rank the models by NDCG@K.")] = 20,
     seen: Seen = None,
     report: Annotated[Path | None, typer.Option(metavar="OUT.html", help="Write a report.")] = None,
-    catalog: Catalog = None,
     target: Target = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
     seed: Seed = 0,
@@ -59,6 +60,7 @@ def compare(
     device: Device = "cpu",
     cluster: ClusterAddress = None,
     *,
+    catalog: CatalogFile | None,
     reading: Reading,
 ) -> None:
     """Fit several models on one part of a log, and test them on the rest."""
@@ -69,9 +71,8 @@ def compare(
 
         names = None if models is None else [name for name in models.split(",") if name.strip()]
         found = ms.compare(
-            reading.read(log), names, split=split, k=k, seen=seen, catalog=catalog,
-            target=target, seed=seed,
-            device=device, cluster=workers,
+            reading.read(log), names, split=split, k=k, seen=seen, catalog=catalog, target=target,
+            seed=seed, device=device, cluster=workers,
         )  # fmt: skip
     if as_json:
         print(json.dumps(found.as_dict()))
@@ -88,11 +89,11 @@ def show(found: Comparison) -> None:
     # There are two tables, so that each fits 80 columns.
     print_table(header[:3], [row[:3] for row in rows])
     print_table([header[0], *header[3:]], [[row[0], *row[3:]] for row in rows])
-    kept = "kept" if found.seen == "keep" else "dropped"
-    print(f"{found.cases:,} cases, seen items {kept}. Brackets hold 95% intervals.")
+    print(printable(f"{found.scope}. Brackets hold 95% intervals."))
 
 
 @reads_logs
+@reads_catalog
 def tune(
     log: LogFile,
     output: ModelOutput,
@@ -103,7 +104,6 @@ def tune(
     ] = None,
     split: Split = "auto",
     changes: Changes = None,
-    catalog: Catalog = None,
     target: Target = None,
     no_histories: NoHistories = False,
     seed: Seed = 0,
@@ -111,6 +111,7 @@ def tune(
     device: Device = "cpu",
     cluster: ClusterAddress = None,
     *,
+    catalog: CatalogFile | None,
     reading: Reading,
 ) -> None:
     """Search a model's settings, and save the best. A second run continues from MODEL.trials."""
@@ -124,7 +125,6 @@ def tune(
         events = reading.read(log)
         fitted = ms.tune(
             events, chosen, budget=left(), trials=trials, split=split, journal=journal, seed=seed,
-            catalog=catalog,
-            target=target, device=device, cluster=workers,
+            catalog=catalog, target=target, device=device, cluster=workers,
         )  # fmt: skip
     save(fitted, output, no_histories, started)

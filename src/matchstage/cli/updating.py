@@ -9,15 +9,16 @@ import typer
 
 from matchstage.cli.fitting import save
 from matchstage.cli.options import (
-    Catalog,
     Device,
     ModelFile,
     ModelOutput,
     Reading,
     Threads,
     check_output,
+    reads_catalog,
     reads_logs,
 )
+from matchstage.data.reading.files import CatalogFile
 from matchstage.errors import InputError
 from matchstage.machine import limited_to
 
@@ -25,6 +26,7 @@ notes = logging.getLogger(__name__)
 
 
 @reads_logs
+@reads_catalog
 def update(
     model: ModelFile,
     output: ModelOutput,
@@ -32,10 +34,10 @@ def update(
     forget: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Erase these users: one id a line.")
     ] = None,
-    catalog: Catalog = None,
     threads: Threads = None,
     device: Device = "cpu",
     *,
+    catalog: CatalogFile | None,
     reading: Reading,
 ) -> None:
     """Add new events to a model, or erase users from it. -o may name the model itself."""

@@ -108,6 +108,7 @@ def number_items(shards: Shards, folder: Path) -> tuple[ShardedLog, Interactions
     files, users = zip(*shards.map(save), strict=True)
     empty, cluster = Vocabulary.number([])[0], shards.cluster
     blank = Interactions(empty, empty, Histories.of([]), shards.choices, shards.name)
+    blank = replace(blank, kinds=shards.kinds)
     share = min(interactions.SAMPLED_EVENTS / shards.events, 1)
     whole = ShardedLog(list(files), blank, sum(users), shards.events, share)
     ids = set[str]().union(*cluster.map(items_of, whole.groups(cluster.width())))

@@ -1,7 +1,7 @@
 """Measures a fitted model on a test part."""
 
 import logging
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -31,6 +31,14 @@ class Evaluation:
     def as_dict(self) -> dict[str, Any]:
         found = {name: estimate._asdict() for name, estimate in self.metrics.items()}
         return {"cases": self.cases, "metrics": found}
+
+
+def describe_cases(count: int, targets: Sequence[str], drop_seen: bool, drops_targets: bool) -> str:
+    """Says how many cases a test had, which events were hits, and which seen rule applied."""
+    aim, rule = " or ".join(targets), "dropped" if drop_seen else "kept"
+    if drops_targets and not drop_seen:
+        rule = f"dropped after a {aim}"
+    return f"{count:,} cases{f' of {aim}' * bool(aim)}, seen items {rule}"
 
 
 def evaluate(

@@ -47,9 +47,11 @@ class Catalog:
 
     def with_source(self, source: Any) -> Catalog:
         """Takes names from a file or table. An item that it does not name keeps its name."""
+        from matchstage.data.reading.files import CatalogFile
         from matchstage.data.reading.lists import read_names
 
-        names = read_names(source, self.ids, self.choices)
+        file = source if isinstance(source, CatalogFile) else CatalogFile(source)
+        names = read_names(file.path, self.ids, self.choices, file.name_column, file.columns)
         if self.names is not None:
             pairs = zip(names.tolist(), self.names.tolist(), strict=True)
             names = Texts.of([new or old for new, old in pairs])

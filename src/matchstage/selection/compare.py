@@ -120,6 +120,7 @@ def compare(
     gaps: dict[str, Floats] = {name: ndcgs[name] - ndcgs[order[0]] for name in order}
     return Comparison(
         targets=log.kinds.targets,
+        drops_targets=log.kinds.drops_targets,
         log=f"{Path(log.source).name}: {log!r}",
         split=holdout.description,
         seen="drop" if drop_seen else "keep",

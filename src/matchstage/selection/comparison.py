@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from matchstage.evaluation.evaluate import describe_cases
 from matchstage.evaluation.holdout import ENOUGH_USERS
 from matchstage.evaluation.intervals import Estimate
 from matchstage.recommender.request import Seen
@@ -50,6 +51,8 @@ class Comparison:
     split: str
     targets: tuple[str, ...]
     """The kinds of event that count as hits. Empty if every event does."""
+    drops_targets: bool
+    """Whether an item is left out of a list once its user has a target event with it."""
     seen: Seen
     cases: int
     users: int
@@ -61,6 +64,11 @@ class Comparison:
     samples: list[Sample]
     left_out: dict[str, str]
     """The models that could not be fitted, and why."""
+
+    @property
+    def scope(self) -> str:
+        """The cases, the target and the seen rule, in words."""
+        return describe_cases(self.cases, self.targets, self.seen == "drop", self.drops_targets)
 
     @property
     def metric(self) -> str:

@@ -2,6 +2,7 @@
 
 import glob
 import re
+from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from itertools import takewhile
 from pathlib import Path
@@ -19,6 +20,15 @@ HIDDEN = re.compile(r"\.|~\$|_[^=]*$")
 """Matches the system's, Excel's and Spark's own files and folders, such as `_temporary`."""
 PARTITION = re.compile(r"([^=]+)=(.*)")
 NULL_PARTITION = "__HIVE_DEFAULT_PARTITION__"
+
+
+@dataclass(frozen=True)
+class CatalogFile:
+    """A catalogue's file, with what --name-col and --catalog-columns say about it."""
+
+    path: Path
+    name_column: str | None = None
+    columns: str | None = None
 
 
 def files_of(path: Path) -> tuple[list[Path], list[Path]]:

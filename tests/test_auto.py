@@ -39,6 +39,7 @@ def ndcg(model, split, seen):
     return found.metrics["ndcg@20"].mean
 
 
+@pytest.mark.slow
 def test_one_file_beats_the_best_single_model_under_both_rules():
     # With 400 customers the combiner has too few cases to gain much.
     weeks = ms.splits.by_time(repeat_shop(customers=1_500), timedelta(weeks=4))

@@ -213,6 +213,7 @@ def test_settings_lists_both_presets(cli):
     assert line.split()[:3] == ["hidden", "256", "600"]
 
 
+@pytest.mark.slow
 def test_the_demo_shows_recvae_ahead(cli):
     outcome = cli("demo")
     recall = {
@@ -223,6 +224,7 @@ def test_the_demo_shows_recvae_ahead(cli):
     assert recall["recvae"] > 1.5 * recall["popular"]
 
 
+@pytest.mark.slow
 def test_a_terminal_gets_a_bar_and_a_table_with_names_as_text(tmp_path):
     shown = on_a_terminal(
         "fit", "orders.csv", "-o", str(tmp_path / "m"), "--model", "recvae", "--set", "cycles=2"

@@ -25,6 +25,7 @@ from matchstage.models.training.neural import Neural
 from matchstage.recommender.request import Request
 from tests.logs import histories_of, log_of, repeat_shop
 
+pytestmark = pytest.mark.slow
 picks = st.lists(st.integers(0, 10**6), max_size=30)
 every_model = pytest.mark.parametrize("model", MODELS.values(), ids=MODELS)
 

@@ -12,6 +12,7 @@ HISTORY = ["i1", "i200", "i5", "i1", "i9"]
     "model", [ms.Auto(networks=False), ms.EASE(), ms.RecVAE(cycles=2), ms.GRU4RecMatrix(cycles=1)]
 )
 @pytest.mark.parametrize("seen", ["keep", "drop"])
+@pytest.mark.slow
 def test_against_recommending_without_each_item(model, seen):
     fitted = model.fit(repeat_shop(customers=200))
 

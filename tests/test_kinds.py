@@ -101,6 +101,7 @@ def test_bought_items_are_dropped_and_items_in_the_cart_come_first(model):
     assert "G130" not in model.recommend_many(log, k=10**6, seen="drop")["item"]
 
 
+@pytest.mark.slow
 def test_kinds_beat_ignoring_them_even_without_words_for_them():
     cut = END - timedelta(days=60)
     train = EVENTS.filter(pl.col("date") <= cut)
@@ -147,7 +148,16 @@ def test_compare_counts_the_target(cli, tmp_path):
         "compare", log, "--models", "repeat", "--target", "cart", "--json", "--report", report
     )
     assert json.loads(found.out)["targets"] == ["cart"]
-    assert "cart" in report.read_text()
+    assert "cases of cart, seen items" in report.read_text()
+
+
+def test_a_catalogue_can_be_described(cli, tmp_path):
+    EVENTS.write_csv(log := tmp_path / "log.csv")
+    (names := tmp_path / "names.csv").write_text("K003,1,Pan\nG130,2,Hose\n")
+    options = "--catalog", names, "--catalog-columns", "item,-,label", "--name-col", "label"
+    assert cli("fit", log, "--model", "popular", "-o", tmp_path / "m", *options).code == 0
+    assert ms.load(tmp_path / "m").recommend(only=["G130"]).names == ["Hose"]
+    assert "Give one" in cli("fit", log, "-o", tmp_path / "m", *options[2:]).err
 
 
 class TestLiveRequests:

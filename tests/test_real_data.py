@@ -9,7 +9,10 @@ import pytest
 import matchstage as ms
 
 DATA = Path(os.environ.get("MATCHSTAGE_DATA", Path(__file__).parents[2] / "shared" / "data"))
-pytestmark = pytest.mark.skipif(not DATA.is_dir(), reason="MATCHSTAGE_DATA names no folder")
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.skipif(not DATA.is_dir(), reason="MATCHSTAGE_DATA names no folder"),
+]
 
 
 def figures(cli, tmp_path, name, *options):

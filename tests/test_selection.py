@@ -116,6 +116,7 @@ def test_another_file_is_not_taken_for_a_journal(orders, write, mine):
     assert journal.read_text() == mine
 
 
+@pytest.mark.slow
 def test_networks_that_fall_behind_are_given_up(log, caplog):
     caplog.set_level("INFO")
     ms.tune(log, ms.MultDAE(hidden=16, latent=16, cycles=4, patience=None), trials=10)

@@ -13,6 +13,7 @@ from scipy import sparse
 import matchstage as ms
 from matchstage.cluster.training import _worker_data, _workers_and_cores
 from matchstage.data import interactions
+from matchstage.data.shop import generate_shop
 from tests.logs import histories_of, repeat_shop
 
 
@@ -60,6 +61,7 @@ LOGS = {
     "timed baskets": trending,
     "sets with repeats": lambda: trending().drop("time"),
     "positions": lambda: trending().with_row_index("position").drop("time").reverse(),
+    "kinds": lambda: generate_shop(customers=300).events,
 }
 
 

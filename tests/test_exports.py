@@ -42,6 +42,11 @@ def test_a_visitor_outlasts_a_session(write):
     assert histories_of(log) == {"session:v": ["a", "b"]}
 
 
+def test_a_visitor_outlasts_an_order(write):
+    log = ms.read(write("user_pseudo_id,transaction_id,item_id\nv,,a\nv,1,b\n"))
+    assert histories_of(log) == {"v": ["a", "b"]}
+
+
 def test_sessions_alone_are_users(write):
     assert ms.read(write("session_id,item\n1,a\n")).users.tolist() == ["1"]
     assert ms.read(write("Besuch,item\n1,a\n"), session="Besuch").users.tolist() == ["1"]
@@ -112,6 +117,7 @@ def first_line_orders():
     [
         lambda: orders("0"),
         first_line_orders,
+        lambda: orders("Guest").with_columns(pl.concat_list("order_id")),
         lambda: visits().select("item", user=pl.when(pl.col("user") < 9).then("user"), sid="noise"),
         lambda: visits().with_columns(seen_at=pl.int_range(pl.len()) + 1_700_000_000),
         lambda: visits().group_by("user").agg(events=pl.struct("item", "noise")),
@@ -183,6 +189,7 @@ def test_one_basket_a_line(write, text, columns, expected):
         "User-ID,ISBN,Book-Rating,t_dat",
         "reviewerID,asin,overall,unixReviewTime",
         "review/userId,product/productId,review/score,review/time",
+        "user,item,stars_given,posted",
         "Email,Variant SKU,user_rating,watchedAt",
     ],
 )

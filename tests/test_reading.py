@@ -163,6 +163,7 @@ def test_a_comma_that_changes_which_rows_count_is_refused(write):
         ("1711377000.0", None), ("1711377000000", None), ("1711377000000000000", None),
         ("45376,6041666667", None), ("14h30 25-03-2024", "%Hh%M %d-%m-%Y"),
         ("24/03/25 14:30", "year-first"), ("202403251430", None),
+        ("Mon Mar 25 07:30:00 -0700 2024", None),
     ],
 )  # fmt: skip
 def test_times_in_any_spelling(write, spelling, form):

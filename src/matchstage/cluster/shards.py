@@ -188,7 +188,7 @@ def dealt(cluster: Cluster, log: Any, given: Choices, like: Choices | None, fold
         raise no_events_error(name, {}, given)
     template = join_parts(list(schemas))
     choices = merge_choices(given, like, template.columns)
-    roles = Roles.of(name, template.columns, choices)
+    roles = Roles.of(name, template.schema, choices)
     count = min(max(-(-rows // ROWS_A_TASK), TASKS_A_CORE * cluster.width()), rows)
     runs = _split_rows(files, lengths, -(-rows // count))
     pieces = [folder / f"piece-{at}.parquet" for at in range(len(runs))]

@@ -9,7 +9,7 @@ from matchstage.errors import InputError
 
 RATINGS = "rating ratings stars score"
 VAGUE_EVENTS = "type kind"
-VISITORS = "anonymousid userpseudoid fullvisitorid domainuserid distinctid cookieid deviceid"
+VISITORS = "anonymousid userpseudoid fullvisitorid domainuserid distinctid cookieid"
 OTHER_SESSIONS = "usersession gasession visitid"
 ORDERS = "order invoice transaction receipt basket cart"
 # A later group counts only where no column is in an earlier one: an invoice stands in for the
@@ -20,9 +20,11 @@ USUAL_NAMES: dict[str, list[str]] = {
         "client visitor",
         "email customeremail useremail buyeremail billingemail emailaddress emailbilling",
         "session sid",
-        "account basket cart order invoice transaction playlist",
+        "account",
         *VISITORS.split(),
-        OTHER_SESSIONS,
+        *OTHER_SESSIONS.split(),
+        "basket cart order invoice transaction playlist",
+        "deviceid",
     ],
     "item": [
         "item iid product stock sku article movie asin isbn track song video book business anime",
@@ -41,7 +43,7 @@ USUAL_NAMES: dict[str, list[str]] = {
         " feedbacktype feedback activitytype activity " + VAGUE_EVENTS
     ],
     # A visitor's id outlasts a session, so it makes the longer history.
-    "session": [f"visitor clientid {VISITORS} session sid {OTHER_SESSIONS}"],
+    "session": [f"visitor clientid {VISITORS} session sid {OTHER_SESSIONS} deviceid"],
     # In an export of orders, a bare `Name` is the order's or the customer's.
     "name": [
         "itemname itemtitle productname producttitle prodname lineitemname articlename",
@@ -65,8 +67,11 @@ TELLING_NAMES = {
     " quantitypurchased productqty",
 }
 """Less usual names that belong to an event, and not to its user or item."""
-TIME_WORDS = {"time", "timestamp", "datetime", "date", "dat", "dt", "ts", "at", "on", "day"}
-RATING_NAME = re.compile(r"(.*(rating|stars)|(review)?(score|overall)|ratings|rating.*value)")
+TIME_WORDS = {
+    "time", "timestamp", "datetime", "date", "dat", "dt", "ts", "at", "on", "day", "when",
+    "created", "posted", "submitted", "reviewed",
+}  # fmt: skip
+RATING_NAME = re.compile(r".*(rating|stars)(given|value|score)?|(review)?(score|overall)|ratings")
 NOT_OF_AN_EVENT = re.compile(
     r"avg|average|mean|total|num|count|birth|release|signup|regist|expir|ship|deliver|due|modif"
 )

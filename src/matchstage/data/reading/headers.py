@@ -38,17 +38,20 @@ def find_header(data: bytes, source: str, layout: Layout, movielens: bool) -> He
         for line in islice(io.BytesIO(data), HEADER_SEARCH_LINES)
     ]
     rows = {separator: [_fields(line, separator) for line in lines] for separator in SEPARATORS}
-    # Titles above the header name fewer of our columns than it does.
-    scores = {
-        (at, separator): (layout.recognise(names), sum(map(bool, names)))
+    widths = {
+        (at, separator): width
         for at in range(len(lines))
         for separator in SEPARATORS
-        if any(names := rows[separator][at])
+        if (width := sum(map(bool, rows[separator][at])))
     }
-    if not scores:
+    if not widths:
         raise NoHeaderError(f"{source} has no header in its first {HEADER_SEARCH_LINES} lines.")
-    at, separator = max(scores, key=scores.__getitem__)
-    known, is_data = scores[at, separator][0], _is_data(rows[separator], at, layout)
+    # The header is the widest row that names most of our columns. Titles above it name fewer.
+    known, at, separator = -1, 0, ""
+    for line, split in sorted(widths, key=widths.__getitem__, reverse=True):
+        if known < BOTH and (found := layout.recognise(rows[split][line])) > known:
+            known, at, separator = found, line, split
+    is_data = _is_data(rows[separator], at, layout)
     header = Header(at + 1, separator, rows[separator][at])
     if known == BOTH and not is_data:
         return header

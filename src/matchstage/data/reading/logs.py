@@ -135,7 +135,7 @@ def events_of(source: Source, choices: Choices, later: bool) -> Interactions:
     """Returns a table's events, or raises NoEventsError. `later` says that `choices` are reused."""
     if not source.columns:
         raise dropped.no_events_error(source.name, {}, choices)
-    roles, rows = Roles.of(source.name, source.columns, choices), source.table.height
+    roles, rows = Roles.of(source.name, source.table.drop(ROW).schema, choices), source.table.height
     source = _without_headers(source, roles)
     if not source.table.height:
         raise dropped.no_events_error(source.name, {}, choices)

@@ -1,6 +1,6 @@
 """Assigns a log's columns to roles by their names, before any value is read."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import polars as pl
@@ -23,8 +23,9 @@ class Roles:
     """The column of order or invoice numbers."""
 
     @classmethod
-    def of(cls, source: str, names: Sequence[str], choices: Choices) -> Roles:
+    def of(cls, source: str, schema: Mapping[str, pl.DataType], choices: Choices) -> Roles:
         """Raises InputError if a needed or named column is missing, or a role has several."""
+        names = list(schema)
         given = {role: getattr(choices, role) for role in ROLES}
         given["event"] = choices.event or NO_COLUMN
         has_sessions = choices.session not in (None, NO_COLUMN)
@@ -36,7 +37,12 @@ class Roles:
             for role in ("event", "time", "value")
             if role not in named and getattr(choices, role) is None
         }
-        others = [name for name in names if name not in (named["item"], named.get("position"))]
+        others = [
+            name
+            for name, dtype in schema.items()
+            if name not in (named["item"], named.get("position"))
+            and (dtype in (pl.String, pl.Categorical) or dtype.is_numeric())
+        ]
         return cls(named, possible, columns.order_column(others))
 
     @property

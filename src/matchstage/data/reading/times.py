@@ -32,6 +32,8 @@ CLOCKS = [
     " %H:%M:%S%.f%#z", "T%H:%M:%S%.f%#z", " %H:%M%#z", "T%H:%M%#z", "%H%M%S", "%H%M",
     "T%H%M%S%#z",
 ]  # fmt: skip
+YEAR_LAST = "%a %b %d %H:%M:%S %z %Y"
+"""As Goodreads and Twitter write a time."""
 DECADE = 3_653 * 86_400e6
 YEAR_1000 = -30_610_224_000_000_000
 """Anything earlier is a two-digit year that %Y took for a whole one."""
@@ -156,7 +158,7 @@ def _read_dates(
 
 def _parse_mixed(text: pl.Series, dates: list[str]) -> pl.Series:
     """Parses each value by the first pattern that fits, up to the first value that none fits."""
-    patterns = [date + clock for date in dates for clock in CLOCKS]
+    patterns = [date + clock for date in dates for clock in CLOCKS] + [YEAR_LAST]
     times = pl.Series([None], dtype=pl.Int64).new_from_index(0, len(text))
     while (unread := (times.is_null() & text.is_not_null()).arg_true()).len():
         example = text.gather(unread[:1])

@@ -2,6 +2,7 @@
 
 import json
 from datetime import timedelta
+from itertools import product
 
 import numpy as np
 import polars as pl
@@ -10,9 +11,9 @@ import matchstage as ms
 from benchmarks.measure import matchstage, run_parts
 
 
-def fit_and_test(data, scratch, name, figures, *tests):
+def fit_and_test(data, scratch, name, figures, *tests, fit=()):
     model, folder = scratch / "m", data / name
-    run = matchstage("fit", folder / "train.csv.gz", "-o", model)
+    run = matchstage("fit", folder / "train.csv.gz", "-o", model, *fit)
     found = []
     for test in tests:
         options = [folder / f"{o}.csv.gz" if o.startswith(("train", "test")) else o for o in test]
@@ -55,6 +56,15 @@ def updates(data, scratch):
             print(f"    {path.name}, {seen}: NDCG@20 {found.mean:.4f}", flush=True)
 
 
+def kinds(data, scratch):
+    """Logs with kinds of event: three seeds, each beside a fit that ignores the column."""
+    for name, seed in product(("taobao", "tmall-brands"), "012"):
+        for options in ([], ["--event-col", "none"]):
+            print(f"seed {seed} {' '.join(options)}")
+            test = [*USERS, "--seen", "keep"]
+            fit_and_test(data, scratch, name, ["ndcg@20"], test, fit=["--seed", seed, *options])
+
+
 USERS = ["--histories", "test_history", "--targets", "test_targets"]
 SHOP = ["--histories", "train", "--targets", "test_targets", "--seen"]
 PARTS = [
@@ -67,4 +77,4 @@ PARTS = [
 ]
 
 if __name__ == "__main__":
-    run_parts(__doc__, *PARTS, updates)
+    run_parts(__doc__, *PARTS, updates, kinds)

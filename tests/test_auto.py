@@ -81,7 +81,9 @@ def test_features_do_not_depend_on_a_tables_scale(weeks):
     (channel,) = ms.EASE().learn(Job(holdout.train, False)).channels
     larger = replace(channel, index=replace(channel.index, values=4 * channel.index.values))
     a, b = (
-        Examples.of([one], Describer.of(holdout.train, False), holdout.kept, False).candidates
+        Examples.of(
+            [one], Describer.of(holdout.train, False), holdout.train.kinds, holdout.kept, False
+        ).candidates
         for one in (channel, larger)
     )
     np.testing.assert_allclose(a.features, b.features, atol=1e-5)

@@ -15,6 +15,7 @@ from matchstage.data.kinds import Kinds
 from matchstage.data.shop import generate_shop
 from matchstage.evaluation.cases import Cases
 from matchstage.ragged import Ragged
+from matchstage.recommender.entries import read_entries
 from matchstage.serve import schema
 from matchstage.serve.answers import Answers
 
@@ -42,7 +43,7 @@ def later(*rows):
 
 @given(st.lists(events, min_size=1, max_size=4))
 def test_a_negative_event_undoes_what_came_before_it(rows):
-    liked = with_kinds(rows).liked()
+    liked = Kinds(("view", "purchase"), ("return",)).liked(with_kinds(rows))
     for at, row in enumerate(rows):
         expected = [i for n, (i, _) in enumerate(row) if (i, FIRST_NEGATIVE) not in row[n:]]
         assert liked[at].tolist() == expected
@@ -76,6 +77,11 @@ def test_a_moments_targets_are_all_later_than_its_history(rows):
 def test_the_default_target_is_the_deepest_step_with_enough_events(counts, targets):
     kinds, numbers = Kinds.number(list(counts))
     assert kinds.with_targets(None, np.bincount(numbers, [*counts.values()])).targets == targets
+
+
+def test_numeric_codes_stay_apart():
+    numbers = Kinds.number(["1", "-1", "1.5", "15", "1.0"])[1].tolist()
+    assert (len({*numbers}), numbers[0]) == (4, numbers[-1])
 
 
 def test_fit_and_inspect_show_each_kind(cli, tmp_path):
@@ -160,6 +166,23 @@ def test_a_catalogue_can_be_described(cli, tmp_path):
     assert "Give one" in cli("fit", log, "-o", tmp_path / "m", *options[2:]).err
 
 
+def test_a_removal_undoes_no_purchase_and_a_return_is_no_hit(model):
+    rows = [("u", "K003", kind, END) for kind in ("cart", "remove_from_cart", "cart", "purchase")]
+    log = pl.DataFrame(rows, EVENTS.schema, orient="row")
+    assert not ms.update(ms.EASE().fit(EVENTS), log).recommend(user="u").fallback
+    assert ms.read(log).cleaned.table()["event"].to_list() == ["purchase"]
+    hidden = later(("u", "G130", "purchase"), ("u", "G130", "return"), ("u", "C291", "purchase"))
+    found = ms.evaluate(model, later(("u", "G130", "cart")), hidden, k=1)
+    assert found.metrics["ndcg@1"].mean == 0
+
+
+def test_an_export_names_the_kinds(model, tmp_path):
+    model.export(tmp_path)
+    kinds = json.loads((tmp_path / "export.json").read_text())["kinds"]
+    assert (kinds["positive"], kinds["targets"]) == (["view", "cart", "purchase"], ["purchase"])
+    assert kinds["drops_targets"]
+
+
 class TestLiveRequests:
     HISTORY = (
         {"item": "K003", "event": "cart", "time": "2027-01-05T10:00:00Z"},
@@ -187,6 +210,17 @@ class TestLiveRequests:
         body = json.dumps({"items": self.HISTORY, "user": 10007, "seen": "keep"}, default=str)
         (answer,) = Answers(model, "", []).lists([schema.Recommend.model_validate_json(body)])
         assert table["item"].to_list() == [hit["item"] for hit in answer["items"]] == expected
+
+    @pytest.mark.parametrize("time", ["20270105", 20270105, np.datetime64("2027-01-05", "ns")])
+    def test_a_time_is_read_as_in_a_log(self, time):
+        times = read_entries([[{"item": "a", "time": time}]]).times
+        assert schema.Entry(item="a", time="20270105").time == datetime(2027, 1, 5)
+        assert times.astype("datetime64[us]").tolist() == [datetime(2027, 1, 5)]
+
+    def test_a_visitors_cart_leads(self, model):
+        for viewed, carted in np.random.default_rng(0).choice(model.items.tolist(), (10, 2), False):
+            history = [{"item": viewed, "event": "view"}, {"item": carted, "event": "cart"}]
+            assert model.recommend(history, k=1, seen="keep").items == [carted]
 
     def test_an_unknown_kind_gets_the_known_ones(self, model):
         entry, known = {"item": "K003", "event": "wave"}, "view, cart, purchase, return"
@@ -219,6 +253,28 @@ class TestUpdates:
         assert updated.recommend([{"item": "K003", "event": "like"}]).items
         before, after = (one.recommend(user=10007).items for one in (model, updated))
         assert len({*before} & {*after}) >= 17
+
+    @pytest.mark.parametrize("log", [EVENTS, EVENTS.drop("date")], ids=["timed", "untimed"])
+    def test_an_export_with_or_without_kinds_adds_nothing_twice(self, log):
+        fresh = ms.EASE().fit(log)
+        assert ms.update(fresh, log.drop("event")) is fresh
+        updated = ms.update(ms.EASE().fit(log.drop("event")), log)
+        assert len(updated.histories.items) == len(fresh.histories.items)
+        assert updated.retriever.kinds.targets == ("purchase",)
+
+    def test_new_kinds_bring_a_fresh_fits_target_and_rule(self):
+        for first in ("view", "purchase"):
+            updated = ms.update(ms.Repeat().fit(EVENTS.filter(event=first)), EVENTS)
+            assert updated.recommend_many().equals(ms.Repeat().fit(EVENTS).recommend_many())
+        asked = ms.Repeat().fit(EVENTS.filter(event="cart"), target="cart")
+        assert ms.update(asked, EVENTS).retriever.kinds.targets == ("cart",)
+
+    def test_something_must_be_left_to_learn_from(self):
+        bought = EVENTS.filter(event="purchase")
+        with pytest.raises(ms.InputError, match="negative or undone"):
+            ms.update(
+                ms.EASE().fit(bought), bought.with_columns(event=pl.lit("return")), force=True
+            )
 
     def test_a_model_without_kinds_takes_a_day_with_them(self):
         plain = ms.EASE().fit(SHOP.orders)

@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from matchstage.arrays import Ints
+from matchstage.arrays import Ints, Mask
 from matchstage.ragged import Ragged
 from matchstage.storage.parts import saved
 
@@ -39,14 +39,14 @@ class Histories(Ragged):
         usual = (None if c is None else np.full(size, np.sort(c)[len(c) // 2]) for c in others)
         return Histories(items.offsets, items.values, *usual)
 
-    def liked(self) -> Histories:
-        """Leaves out each negative event, and the events of its item that came before it."""
-        if self.kinds is None or not len(negative := np.flatnonzero(self.kinds >= FIRST_NEGATIVE)):
-            return self
-        pairs, backwards = self.pairs(), negative[::-1]
-        disliked, latest = np.unique(pairs[backwards], return_index=True)
-        at = np.minimum(np.searchsorted(disliked, pairs), len(disliked) - 1)
-        return self.where((disliked[at] != pairs) | (np.arange(len(pairs)) > backwards[latest][at]))
+    def up_to_last(self, marked: Mask) -> Mask:
+        """Marks the `marked` events, and the events of their items that came before them."""
+        if not len(backwards := np.flatnonzero(marked)[::-1]):
+            return marked
+        pairs = self.pairs()
+        found, latest = np.unique(pairs[backwards], return_index=True)
+        at = np.minimum(np.searchsorted(found, pairs), len(found) - 1)
+        return np.asarray((found[at] == pairs) & (np.arange(len(pairs)) <= backwards[latest][at]))
 
     def then(self, later: Histories) -> Histories:
         """Appends `later` row by row. An event with NO_TIME takes the newest time of its row."""

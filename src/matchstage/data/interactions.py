@@ -104,7 +104,8 @@ class Interactions:
         """Returns the log with its target kinds chosen, and the seen rule for them learned."""
         if self.histories.kinds is None and target is None:
             return self
-        log = replace(self, kinds=self.kinds.with_targets(target, self.kind_counts()))
+        kinds = self.kinds.with_targets(target, self.kind_counts())
+        log = replace(self, kinds=replace(kinds, drops_targets=False))
         if not log.kinds.has_signals or log.repeats:
             return log
         vars(log)["kinds"] = vars(log.cleaned)["kinds"] = replace(log.kinds, drops_targets=True)
@@ -140,7 +141,7 @@ class Interactions:
 
     def limited_to(self, limits: Limits) -> Interactions:
         """Returns the log without its negative events, stray times and outsized users."""
-        liked = self.histories.liked()
+        liked = self.kinds.liked(self.histories)
         liked = (
             liked if liked.kinds is None or self.kinds.positive[1:] else replace(liked, kinds=None)
         )

@@ -45,6 +45,9 @@ NEGATIVE_PATTERN = re.compile(
     r"|^un(like|fav|star|save|bookmark|wish|follow|subscribe|collect|cart)"
 )
 """Matches the many ways to name an undoing, but not `returning_visit` or `unlock`."""
+REMOVAL_PATTERN = re.compile(
+    r"remov(e|al)|delete|^un(like|fav|star|save|bookmark|wish|collect|cart)"
+)
 
 _WORDS = " ".join([*FUNNEL, RATED, NEGATIVE]).split()
 _SPELLINGS = {word.replace("_", ""): word for word in _WORDS}
@@ -64,6 +67,11 @@ def depth(key: str) -> int:
 def is_negative(key: str) -> bool:
     """Says whether the kind is a return, a removal, a dislike or the like."""
     return _SPELLINGS.get(key) in NEGATIVE.split() or bool(NEGATIVE_PATTERN.search(key))
+
+
+def is_removal(key: str) -> bool:
+    """Says whether a negative kind only takes an item out of a cart or a list."""
+    return bool(REMOVAL_PATTERN.search(key))
 
 
 def is_rated(key: str) -> bool:

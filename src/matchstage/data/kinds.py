@@ -11,33 +11,39 @@ import numpy as np
 
 from matchstage.arrays import Ints, Mask
 from matchstage.data import kind_words
-from matchstage.data.histories import FIRST_NEGATIVE as FIRST_NEGATIVE
-from matchstage.data.histories import Histories
+from matchstage.data.choices import ZERO_DECIMALS
+from matchstage.data.histories import FIRST_NEGATIVE, Histories
 from matchstage.errors import InputError
 from matchstage.ragged import Ragged
 from matchstage.storage.parts import saved
 
 PLAIN, LOW_RATING, RETURN = "event", "low_rating", "return"
 """The kinds of a log that has no column of them: any row, a low rating, a negative quantity."""
-OTHER_NEGATIVE = 255
-"""A negative kind that a later log has and the model does not."""
-MOST_KINDS = 127
+OTHER_REMOVAL, OTHER_NEGATIVE = 255, 254
+"""Negative kinds that a later log has and the model does not."""
+MOST_KINDS = 126
 ENOUGH_EVENTS = 200
 """A default target needs this many events, or this share of a small log's."""
 ENOUGH_SHARE = 0.02
 
 
+def _words(name: str) -> list[str]:
+    folded = unicodedata.normalize("NFKC", name).casefold().strip()
+    # The sign and the point of a numeric code are no separators.
+    if re.fullmatch(r"[-+]?[\d.]+", folded):
+        return [re.sub(ZERO_DECIMALS, r"\1", folded)]
+    return re.findall(r"[^\s_\-.:/]+", folded) or [folded]
+
+
 @lru_cache(maxsize=1_024)
 def key_of(name: str) -> str:
     """Returns what the spellings of one kind have in common: `Add to Cart` is `addtocart`."""
-    folded = unicodedata.normalize("NFKC", name).casefold()
-    return re.sub(r"[\s_\-.:/]+", "", folded) or folded
+    return "".join(_words(name))
 
 
 def name_of(spelling: str) -> str:
     """Returns the name that a kind is shown under, such as `add_to_cart`."""
-    words = re.split(r"[\s_\-.:/]+", unicodedata.normalize("NFKC", spelling).casefold())
-    return kind_words.spelling(key_of(spelling)) or "_".join(filter(None, words)) or spelling
+    return kind_words.spelling(key_of(spelling)) or "_".join(_words(spelling))
 
 
 @dataclass(frozen=True)
@@ -50,6 +56,8 @@ class Kinds:
     """Kinds whose item counts as seen and not as liked, numbered from FIRST_NEGATIVE."""
     targets: tuple[str, ...] = saved("targets", tuple, default=())
     """The kinds that lists should lead to. If there are none, every positive kind counts."""
+    asked: bool = saved("asked", default=False)
+    """Whether the user named the targets. If not, an update may choose others."""
     commonest: str = saved("commonest", default=PLAIN)
     """The kind of an event that is given without one."""
     drops_targets: bool = saved("drops_targets", default=False)
@@ -126,13 +134,17 @@ class Kinds:
                     f"{wrong[0]} is a negative kind, so lists cannot lead to it. "
                     f"Choose from: {', '.join(self.positive)}."
                 )
-            return replace(kinds, targets=tuple(names))
+            return replace(kinds, targets=tuple(names), asked=True)
         depths = np.array([kind_words.depth(key_of(name)) for name in self.positive])
         enough = min(ENOUGH_EVENTS, ENOUGH_SHARE * int(counts.sum()))
         steps = [step for step in set(depths.tolist()) if counts[depths == step].sum() >= enough]
         if (deepest := max(steps, default=0)) <= kind_words.VIEW:
             return replace(kinds, targets=())
-        return replace(kinds, targets=tuple(compress(self.positive, depths == deepest)))
+        chosen = depths == deepest
+        if PLAIN in self.targets:
+            plain = self.positive.index(PLAIN)
+            chosen[plain] = counts[plain] > 0
+        return replace(kinds, targets=tuple(compress(self.positive, chosen)))
 
     def adopt(self, events: Histories, theirs: Kinds, unknown: str | None = None) -> Histories:
         """Converts another log's kind numbers to these. Any negative kind stays negative.
@@ -146,7 +158,8 @@ class Kinds:
         for number in np.flatnonzero(np.bincount(events.kinds)).tolist():
             name = theirs.names[number]
             if key_of(name) not in known and number >= FIRST_NEGATIVE:
-                table[number] = OTHER_NEGATIVE
+                is_removal = kind_words.is_removal(key_of(name))
+                table[number] = OTHER_REMOVAL if is_removal else OTHER_NEGATIVE
                 continue
             vague = unknown or name == PLAIN or self.positive == (PLAIN,)
             table[number] = self.numbers(
@@ -160,13 +173,41 @@ class Kinds:
             return events
         return replace(events, kinds=self.numbers([None]).repeat(len(events.items)))
 
+    def undone(self, events: Histories) -> Mask:
+        """Marks each negative event, and the events of its item that came before it.
+
+        A removal undoes no purchase: shops empty the cart on checkout, and times may be tied.
+        """
+        if events.kinds is None:
+            return np.zeros(len(events.items), bool)
+        undone = events.up_to_last(negative := events.kinds >= FIRST_NEGATIVE)
+        if not undone.any():
+            return undone
+        is_purchase, is_removal = (mask[events.kinds] for mask in self._purchases_and_removals)
+        if not is_removal.any():
+            return undone
+        return np.where(is_purchase, events.up_to_last(negative & ~is_removal), undone)
+
+    @cached_property
+    def _purchases_and_removals(self) -> Mask:
+        masks = np.zeros((2, 256), bool)
+        masks[1, OTHER_REMOVAL] = True
+        for key, number in self._numbers.items():
+            masks[0, number] = kind_words.depth(key) == kind_words.PURCHASE
+            masks[1, number] = number >= FIRST_NEGATIVE and kind_words.is_removal(key)
+        return masks
+
+    def liked(self, events: Histories) -> Histories:
+        """Leaves out the `undone` events. Returns `events` itself if there are none."""
+        if events.kinds is None or not (undone := self.undone(events)).any():
+            return events
+        return events.where(~undone)
+
     def targets_among(self, events: Histories) -> Mask:
         """Marks the events that a list should lead to. With no kinds, that is all of them."""
-        return (
-            np.ones(len(events.items), bool)
-            if events.kinds is None
-            else self.is_target[events.kinds]
-        )
+        if events.kinds is None:
+            return np.ones(len(events.items), bool)
+        return np.asarray(self.is_target[events.kinds] & ~self.undone(events))
 
     def finished(self, events: Histories, liked: Histories) -> Ragged:
         """Returns the items that each user is done with: the targets, and those no longer liked."""

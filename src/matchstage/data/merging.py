@@ -53,12 +53,12 @@ def merged(old: Interactions, new: Interactions) -> Interactions:
 
     earlier = events(old, user_rows, item_rows)
     later = events(new, user_rows[len(old.users) :], item_rows[len(old.items) :])
+    if kinds is not None:
+        earlier, later = _with_missing_kinds(old, new, kinds, earlier, later)
     keys, nth = later.columns, pl.int_range(pl.len()).over(later.columns).alias("nth")
     matching = earlier.join(later, keys, "semi").with_columns(nth)
     unseen = later.with_columns(nth).join(matching, [*keys, "nth"], "anti", maintain_order="left")
-    # A full export holds nearly every stored event, and an earlier export is nearly all stored.
-    common = len(new) - len(unseen)
-    is_export = common >= max(EXPORT_SHARE * min(len(old), len(new)), len(old) / 2, MANY_EVENTS)
+    is_export = _is_export(old, new, len(new) - len(unseen))
     later = unseen if old.timed or not old.keeps_seen or is_export else later
     both = pl.concat([earlier, later.select(earlier.columns)])
     times = both["time"].to_numpy() if old.timed else None
@@ -76,6 +76,36 @@ def merged(old: Interactions, new: Interactions) -> Interactions:
     return Interactions(users, items, histories, choices, old.source, kinds=kinds or old.kinds)
 
 
+def _is_export(old: Interactions, new: Interactions, common: int) -> bool:
+    """A full export holds nearly every stored event, and an earlier export is nearly all stored."""
+    return common >= max(EXPORT_SHARE * min(len(old), len(new)), len(old) / 2, MANY_EVENTS)
+
+
+def _with_missing_kinds(
+    old: Interactions, new: Interactions, kinds: Kinds, earlier: pl.DataFrame, later: pl.DataFrame
+) -> tuple[pl.DataFrame, pl.DataFrame]:
+    """Gives an event that has no kind the kind of the same event in the other log, if any."""
+    keys = [name for name in later.columns if name != "kind"]
+    nth = pl.int_range(pl.len()).over(keys).alias("nth")
+
+    def filled(log: Interactions, events: pl.DataFrame, other: pl.DataFrame) -> pl.DataFrame:
+        if PLAIN not in log.kinds.positive:
+            return events
+        both = events.with_columns(nth).join(
+            other.with_columns(nth), [*keys, "nth"], "left", maintain_order="left"
+        )
+        if not (old.timed or _is_export(old, new, both["kind_right"].count())):
+            return events
+        is_plain = np.asarray(log.kinds.filled(log.histories).kinds == log.kinds.numbers([PLAIN]))
+        found = pl.when(pl.Series(is_plain)).then("kind_right")
+        return both.with_columns(kind=pl.coalesce(found, "kind")).select(events.columns)
+
+    return (
+        earlier if new.kinds.positive == (PLAIN,) else filled(old, earlier, later),
+        later if old.kinds.positive == (PLAIN,) else filled(new, later, earlier),
+    )
+
+
 def _both_kinds(old: Interactions, new: Interactions) -> Kinds | None:
     """Returns the model's kinds with any that only `new` has, or None if neither log has kinds."""
     if old.histories.kinds is None and new.histories.kinds is None:
@@ -83,7 +113,9 @@ def _both_kinds(old: Interactions, new: Interactions) -> Kinds | None:
     own = {key_of(name) for name in (*old.kinds.names.values(), PLAIN)}
     added = [name for name in new.kinds.names.values() if key_of(name) not in own]
     both = Kinds.number([*old.kinds.names.values(), *added])[0]
-    return replace(old.kinds, positive=both.positive, negative=both.negative)
+    # Lists led to the events of a log with no kinds, and go on doing so.
+    targets = (PLAIN,) if old.kinds.positive == (PLAIN,) != both.positive else old.kinds.targets
+    return replace(old.kinds, positive=both.positive, negative=both.negative, targets=targets)
 
 
 def unordered_digest(log: Interactions) -> str:

@@ -5,6 +5,7 @@ import numpy as np
 from matchstage.data.choices import ROLES, Choices
 from matchstage.data.interactions import Interactions
 from matchstage.data.outliers import strays
+from matchstage.data.reading.columns import is_rating
 from matchstage.errors import some_of
 
 
@@ -19,10 +20,13 @@ def describe_choices(choices: Choices, events: int, left_out: dict[str, int]) ->
     if choices.time_format:
         lines[-1] += f" Times read as {choices.time_format}."
     if choices.min_value is not None:
+        row = "A row is a like" if is_rating(choices.value or "") else "A row counts"
         lines.append(
-            f"A row counts when {choices.value} is at least {choices.min_value:g} "
+            f"{row} when {choices.value} is at least {choices.min_value:g} "
             "(--min-value changes that)."
         )
+    if choices.unrated is not None:
+        lines[-1] += f" {choices.unrated:g} means not rated, and counts as interest."
     if left_out:
         reasons = "; ".join(f"{count:,} {reason}" for reason, count in left_out.items())
         lines.append(f"Left out of {events + sum(left_out.values()):,} rows: {reasons}.")

@@ -118,7 +118,7 @@ class Cases:
     def unfinished(self, kinds: Kinds) -> Cases:
         """Leaves out the targets that a model with `drops_targets` cannot list."""
         shown = kinds.filled(self.events.spans(self.starts, self.lengths))
-        return self.only(~kinds.finished(shown, shown.liked()).holds(self.targets))
+        return self.only(~kinds.finished(shown, kinds.liked(shown)).holds(self.targets))
 
     def histories(self, cases: Ints, items: int) -> Histories:
         """Returns these cases' histories, without the items that a model of `items` items lacks."""

@@ -109,12 +109,16 @@ def build_recommender(
     return Recommender(catalog, retriever, record, stored.users, stored.histories)
 
 
-def note_repeats(log: Interactions) -> bool:
-    """Says what was learned about a log, and its seen rule. Returns True if that drops all."""
+def check_learnable(log: Interactions) -> None:
     if not len(log.cleaned):
         raise InputError(
             f"Every event of {log.source} is negative or undone, so none is left to learn from."
         )
+
+
+def note_repeats(log: Interactions) -> bool:
+    """Says what was learned about a log, and its seen rule. Returns True if that drops all."""
+    check_learnable(log)
     rule = f"events are repeats, so lists will {'keep' if log.repeats else 'drop'} seen items"
     if log.kinds.has_signals:
         aim = " or ".join(log.kinds.targets)

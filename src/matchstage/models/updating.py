@@ -16,7 +16,7 @@ from matchstage.data.reading.logs import read
 from matchstage.data.summary import describe_outliers
 from matchstage.errors import InputError
 from matchstage.models.auto.fine_tuning import fine_tuned
-from matchstage.models.base import Fitted, Job, build_recommender
+from matchstage.models.base import Fitted, Job, build_recommender, check_learnable, note_repeats
 from matchstage.models.registry import model_named
 from matchstage.models.training.neural import INSTALL_TORCH_HINT, Neural, can_train
 from matchstage.recommender.lookup import as_ids
@@ -102,7 +102,7 @@ def update(
         if not force:
             merging.check_erased(whole, list(compress(ids, rows < 0)))
         notes.info(f"Erased {len(gone):,} users. {np.sum(rows < 0):,} ids were not in the model.")
-    if not added and not len(gone):
+    if not len(gone) and np.array_equal(whole.kind_counts(), stored.kind_counts()):
         notes.info("Nothing is new, so the model is unchanged.")
         return model
     earlier = model.items.rows(whole.items.tolist())
@@ -111,8 +111,7 @@ def update(
         f"The model now has {whole!r}."
     )
 
-    for line in describe_outliers(whole := whole.sorted()):
-        notes.info(line)
+    whole, drop_seen = _aimed(whole.sorted(), model)
 
     chosen = record.channels or {record.model: record.settings}
     models = [model_named(name)(**settings) for name, settings in chosen.items()]
@@ -134,8 +133,26 @@ def update(
         )
 
     record = replace(record, choices=whole.choices, untrained=0 if train else untrained)
-    job = Job(whole, model.drops(None), record.seed, device, quiet=True)
+    record = replace(record, seen="drop" if drop_seen else "keep")
+    job = Job(whole, drop_seen, record.seed, device, quiet=True)
     with machine.threads(threads):
         return build_recommender(
             job, learn, record, whole, model.catalog.carried_to(whole, earlier)
         )
+
+
+def _aimed(log: Interactions, model: Recommender) -> tuple[Interactions, bool]:
+    """Returns the log with its targets, and whether lists drop every seen item.
+
+    Both stay the model's own, unless new kinds of event give a fresh fit other targets or signals.
+    """
+    own, asked = model.retriever.kinds, log.kinds.targets if log.kinds.asked else None
+    fresh = log.kinds.with_targets(asked, log.kind_counts())
+    if (fresh.targets, fresh.has_signals) == (own.targets, own.has_signals):
+        check_learnable(log)
+        for line in describe_outliers(log):
+            notes.info(line)
+        return log, model.drops(None)
+    if model.retriever.blend is not None:
+        notes.warning("The kinds of event have changed. Fit again for the combiner to learn them.")
+    return (log := log.aimed_at(asked)), note_repeats(log)

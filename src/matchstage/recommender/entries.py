@@ -1,5 +1,6 @@
 """Reads the histories that callers give, whose entries are ids or have a kind and a time too."""
 
+import re
 from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime, timedelta
 from functools import cache
@@ -60,13 +61,19 @@ def _has_mappings(row: Any) -> bool:
     return type(row) is list and any(issubclass(kind, Mapping) for kind in set(map(type, row)))
 
 
+def with_dashes(time: Any) -> Any:
+    """Rewrites a date such as 20270105, which as seconds would fall in 1970."""
+    found = re.fullmatch(r"((?:19|20)\d\d)([01]\d)([0-3]\d)", str(time))
+    return "-".join(found.groups()) if found else time
+
+
 def _microseconds(time: Any) -> int:
     if time is None:
         return NO_TIME
+    if isinstance(time, np.generic):
+        time = (time.astype("datetime64[us]") if isinstance(time, np.datetime64) else time).item()
     try:
-        moment = _time_parser().validate_python(
-            time.item() if isinstance(time, np.generic) else time
-        )
+        moment = _time_parser().validate_python(with_dashes(time))
     except ValueError:
         raise InputError(
             f"{str(time)[:60]!r} is not a time. Write it like 2027-01-05T10:00:00Z, "

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from matchstage.data.kinds import Kinds
 from matchstage.data.vocabulary import Vocabulary
 from matchstage.errors import InputError
 from matchstage.recommender.channel import Channel
@@ -33,6 +34,8 @@ def write(folder: Path, items: Vocabulary, retriever: Retriever, record: Record)
     files |= {"items.txt": _lines(ids), "popular.txt": _lines([ids[row] for row in popular])}
     earlier = _earlier(folder, [*files])
     manifest = {"model": record.model, "seen": record.seen, **about, "files": sorted(files)}
+    if (kinds := retriever.kinds) != Kinds():
+        manifest["kinds"] = to_tree(kinds)
     folder.mkdir(parents=True, exist_ok=True)
     # Until every file is in place the manifest says so, and claims the earlier files too.
     _put(folder / MANIFEST, _json({"unfinished": True, "files": sorted({*files, *earlier})}))

@@ -57,7 +57,7 @@ def _sample(retriever: Retriever, channel: Channel, histories: Histories | None)
         histories = Histories.of_table(
             rng.choice(len(shares), (SAMPLE, 1), p=shares / shares.sum())
         )
-    histories = channel.usable(histories.liked())
+    histories = channel.usable(retriever.kinds.liked(histories))
     known = np.flatnonzero(histories.lengths)
     rows = np.resize(rng.choice(known, min(SAMPLE, len(known)), replace=False), SAMPLE)
     lengths = histories.lengths[rows]

@@ -127,7 +127,10 @@ class Recommender:
         retriever = self.retriever_for(request.seen)
         lists = retriever.top_k(histories, request.k, barred=barred, allowed=allowed)
         remarks = zip(
-            unknown, self._unusable(histories.liked()).tolist(), unknown_users, strict=True
+            unknown,
+            self._unusable(self.retriever.kinds.liked(histories)).tolist(),
+            unknown_users,
+            strict=True,
         )
         return lists_as_hits(lists, self.catalog, self.retriever.sources, remarks)
 

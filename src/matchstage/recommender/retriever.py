@@ -104,7 +104,7 @@ class Retriever:
         histories = without_strays(histories, self.usual_times)
         if self.kinds.positive[1:]:
             histories = self.kinds.filled(histories)
-        liked = histories.liked()
+        liked = self.kinds.liked(histories)
         if self.kinds.drops_targets and not dropping.all():
             finished = self.kinds.finished(histories, liked)
             barred = finished if barred is None else finished.followed_by(barred.bare)

@@ -14,6 +14,7 @@ from pydantic import (
     create_model,
 )
 
+from matchstage.recommender.entries import with_dashes
 from matchstage.recommender.request import OPTIONS, Seen
 
 LONGEST_LIST = OPTIONS["k"].metadata["most"]
@@ -65,7 +66,11 @@ class Entry(Request):
     item: Id
     event: Id | None = None
     """Its kind. By default, the log's commonest."""
-    time: Annotated[datetime | None, WithJsonSchema({"type": ["string", "number", "null"]})] = None
+    time: Annotated[
+        datetime | None,
+        BeforeValidator(with_dashes),
+        WithJsonSchema({"type": ["string", "number", "null"]}),
+    ] = None
     """ISO 8601, or seconds since 1970. By default it counts as the newest."""
 
 

@@ -8,8 +8,9 @@ import polars as pl
 
 from matchstage.arrays import Mask
 from matchstage.data.choices import ROLES, Choices
+from matchstage.data.histories import FIRST_NEGATIVE
 from matchstage.data.interactions import Interactions
-from matchstage.data.kinds import FIRST_NEGATIVE, LOW_RATING
+from matchstage.data.kinds import LOW_RATING
 from matchstage.errors import InputError
 
 EMPTY, REPEATED_HEADER, MERGED = "empty", "repeated header", "merged duplicate"

@@ -6,10 +6,11 @@ from functools import cached_property
 import numpy as np
 
 from matchstage.arrays import Floats
+from matchstage.data.kinds import Kinds
 from matchstage.evaluation.cases import Cases, evenly
 from matchstage.machine import in_parallel
 from matchstage.models.auto import combiner
-from matchstage.models.auto.examples import Examples, TrainingExamples, with_visitors
+from matchstage.models.auto.examples import Examples, TrainingExamples, with_visitors, with_visits
 from matchstage.models.budget import Deadline
 from matchstage.recommender.blend import Combiner
 from matchstage.recommender.channel import Channel
@@ -34,14 +35,16 @@ class BlendData:
 
     @classmethod
     def of(
-        cls, channels: list[Channel], describer: Describer, cases: Cases, drop_seen: bool, seed: int
-    ) -> BlendData | None:
+        cls, channels: list[Channel], describer: Describer, kinds: Kinds, cases: Cases,
+        drop_seen: bool, seed: int,
+    ) -> BlendData | None:  # fmt: skip
         """Returns None if there is too little to learn from."""
         if len(cases) < LEAST_USERS:
             return None
         rng, real = np.random.default_rng(seed), len(cases)
-        cases = with_visitors(cases, rng) if drop_seen else cases
-        examples = Examples.of(channels, describer, cases, drop_seen)
+        if drop_seen or kinds.has_signals:
+            cases = (with_visitors if drop_seen else with_visits)(cases, rng)
+        examples = Examples.of(channels, describer, kinds, cases, drop_seen)
         training = TrainingExamples.of(examples, rng)
         if len(np.unique(training.examples.users)) < LEAST_USERS:
             return None

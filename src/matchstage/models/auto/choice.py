@@ -42,7 +42,7 @@ def choose(tried: list[Member], holdout: Holdout, job: Job, deadline: Deadline) 
     channels, train = [member.channel for member in tried], holdout.train
     describer = Describer.of(train, train.sequential and (holdout.kind != "users" or train.timed))
     own, other = (
-        BlendData.of(channels, describer, holdout.cases(drop), drop, job.seed)
+        BlendData.of(channels, describer, train.kinds, holdout.cases(drop), drop, job.seed)
         for drop in (job.drop_seen, not job.drop_seen)
     )
     if own is None:

@@ -19,6 +19,8 @@ ANCHOR = 0.02
 """A penalty on each list's total, so that scores are near log shares, which `explain` needs."""
 START_SCORE = -5.0
 PASSES = 20
+PASSES_BY_KIND, DECAY_BY_KIND = 6, 1.0
+"""With kinds there are several times as many features, and a user's cases share their targets."""
 AMPLE_CASES = 2_400
 """Fewer cases are soon overfitted, so the rate and the passes shrink with them."""
 FINE_TUNING_RATE, FINE_TUNING_PASSES = 0.002, 3
@@ -62,8 +64,11 @@ def fit(
     flat, combiner = _start(features.shape[1], context.shape[1], rng)
     size = max(ROWS_A_STEP * len(training) // len(features), 1)
     confidence = min(max(len(training) / AMPLE_CASES, 0.3), 1)
-    steps = min(round(confidence * PASSES) * -(-len(training) // size) + 100, most_steps)
-    rate, decay = confidence * RATE, DECAY
+    passes, decay = (
+        (PASSES_BY_KIND, DECAY_BY_KIND) if training.examples.by_kind else (PASSES, DECAY)
+    )
+    steps = min(round(confidence * passes) * -(-len(training) // size) + 100, most_steps)
+    rate = confidence * RATE
     if start is not None:
         plain = [-mean * scale for mean, scale in zip(means, scales, strict=True)]
         flat[:] = _flat(_folded(start, plain, [1 / scale for scale in scales]))

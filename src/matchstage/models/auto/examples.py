@@ -7,6 +7,7 @@ import numpy as np
 
 from matchstage.arrays import Floats, Ints, Mask
 from matchstage.data.histories import Histories
+from matchstage.data.kinds import Kinds
 from matchstage.evaluation import metrics
 from matchstage.evaluation.cases import Cases
 from matchstage.index.batches import split_for_threads
@@ -33,26 +34,35 @@ class Examples:
     targets: Ragged
     users: Ints
     channels: list[str]
+    by_kind: bool
+    """Whether each kind of event has features of its own."""
 
     def __len__(self) -> int:
         return len(self.users)
 
     @classmethod
     def of(
-        cls, channels: list[Channel], describer: Describer, cases: Cases, drop_seen: bool
+        cls,
+        channels: list[Channel],
+        describer: Describer,
+        kinds: Kinds,
+        cases: Cases,
+        drop_seen: bool,
     ) -> Self:
         def described(part: Ints) -> Candidates:
             histories = cases.histories(part, len(channels[0].index))
-            where, histories = Filter(None, histories if drop_seen else None), histories.liked()
+            where = Filter(None, histories if drop_seen else None)
+            histories = kinds.liked(histories)
             retrieved = retrieve(channels, histories, metrics.CUTOFF, where)
             return describer.describe(channels, histories, retrieved)
 
         candidates = Candidates.joined(in_parallel(described, split_for_threads(len(cases))))
-        return cls(candidates, cases.targets, cases.users, [one.name for one in channels])
+        names = [one.name for one in channels]
+        return cls(candidates, cases.targets, cases.users, names, len(describer.kinds) > 1)
 
     def take(self, cases: Ints) -> Examples:
         candidates, targets = self.candidates.take(cases), self.targets.take(cases)
-        return Examples(candidates, targets, self.users[cases], self.channels)
+        return replace(self, candidates=candidates, targets=targets, users=self.users[cases])
 
     def where(self, keep: Mask) -> Examples:
         """Returns the same cases with only the marked candidates."""
@@ -128,4 +138,17 @@ def with_visitors(cases: Cases, rng: np.random.Generator) -> Cases:
         np.concatenate([cases.lengths, shown]),
         Ragged.joined([cases.targets, rest]),
         np.concatenate([cases.users, cases.users[able]]),
+    )
+
+
+def with_visits(cases: Cases, rng: np.random.Generator) -> Cases:
+    """Appends cases that show only a history's last few events, as a live request does."""
+    rows = rng.permutation(len(cases))[: int(VISITOR_SHARE * len(cases))]
+    shown = np.minimum(rng.geometric(1 / VISITOR_ITEMS, len(rows)), cases.lengths[rows])
+    return Cases(
+        cases.events,
+        np.concatenate([cases.starts, cases.starts[rows] + cases.lengths[rows] - shown]),
+        np.concatenate([cases.lengths, shown]),
+        Ragged.joined([cases.targets, cases.targets.take(rows)]),
+        np.concatenate([cases.users, cases.users[rows]]),
     )

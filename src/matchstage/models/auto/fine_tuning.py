@@ -42,7 +42,7 @@ def fine_tuned(model: Recommender, log: Interactions, earlier: Ints) -> Blend | 
     def tuned(drop_seen: bool) -> Combiner:
         start = blend.drop if drop_seen else blend.keep
         cases = (kept.unseen() if drop_seen else kept).spread(MOST_CASES)
-        data = BlendData.of(channels, blend, cases, drop_seen, record.seed)
+        data = BlendData.of(channels, blend, kinds, cases, drop_seen, record.seed)
         if data is None:
             return start
         return combiner.fit(data.training, [*range(len(channels))], MOST_STEPS, record.seed, start)

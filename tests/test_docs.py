@@ -17,7 +17,7 @@ PAGES = [*sorted(ROOT.glob("*.md")), *sorted((ROOT / "docs").glob("*.md"))]
 BLOCKS = {
     page.name: blocks
     for page in PAGES
-    if (blocks := re.findall(r"```(sh|python)\n(.*?)```", page.read_text(), re.DOTALL))
+    if (blocks := re.findall(r"```(sh|python|text)\n(.*?)```", page.read_text(), re.DOTALL))
 }
 
 
@@ -28,10 +28,13 @@ def test_a_page_runs_from_top_to_bottom(blocks, cli, tmp_path, monkeypatch):
     # extending.md registers this model. Setting it here has it removed afterwards.
     monkeypatch.setitem(MODELS, "successors", ms.Popular)
     exec(BLOCKS["tutorial.md"][0][1], {})
-    names = {"__name__": __name__}
+    names, printed = {"__name__": __name__}, []
     for language, code in blocks:
         if language == "python":
             exec(code, names)
+        elif language == "text":
+            # A text block shows lines that the last command printed.
+            assert set(code.splitlines()) <= set(printed)
         for line in re.findall(r"^matchstage (.*)", code, re.MULTILINE):
             command, *arguments = shlex.split(line, comments=True)
             if command == "serve":
@@ -41,6 +44,7 @@ def test_a_page_runs_from_top_to_bottom(blocks, cli, tmp_path, monkeypatch):
                     assert httpx.get(url, trust_env=False).json()["excluded"] == 1
                 continue
             outcome = cli(command, *arguments)
+            printed = (outcome.out + outcome.err).splitlines()
             assert outcome.code == 0, outcome.err
             assert "does not know" not in outcome.err
             assert "metrics are too good" not in outcome.err

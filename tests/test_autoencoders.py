@@ -319,7 +319,7 @@ def test_ract_uses_its_critic_with_too_few_users_to_validate_on(model, sets, mon
 def test_ract_validates_its_critic_on_a_small_log(sets):
     log = log_of({user: sets[user] for user in EVERYONE})
     ract = ms.RaCT(**SMALL, cycles=1, judged_cycles=1, critic_steps=1).fit(log)
-    assert ract.record.validation["cases"] == USERS // 10
+    assert ract.record.validation["cases"] == np.sum(sets.lengths > 1) // 10
 
 
 def test_the_critic_predicts_ndcg_better_than_any_constant(log):

@@ -104,7 +104,14 @@ def test_released_files_give_the_lists_that_they_gave(name):
     assert hits.scores == pytest.approx(expected["scores"], abs=1e-4)
 
 
-@pytest.mark.parametrize("file", sorted(RELEASED.glob("*.format1")), ids=lambda file: file.stem)
+def test_a_released_file_with_kinds_gives_the_list_that_it_gave():
+    expected = json.loads((RELEASED / "auto-kinds.json").read_text())
+    hits = ms.load(RELEASED / "auto-kinds.format2").recommend(user=expected["user"], k=5)
+    assert hits.items == expected["items"]
+    assert hits.scores == pytest.approx(expected["scores"], abs=1e-4)
+
+
+@pytest.mark.parametrize("file", sorted(RELEASED.glob("*.format?")), ids=lambda file: file.stem)
 def test_a_released_file_is_saved_again_under_the_same_keys(file, tmp_path):
     def members(path):
         with zipfile.ZipFile(path) as opened:

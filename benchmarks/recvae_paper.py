@@ -115,7 +115,9 @@ def blind(critic, batch, softmax, step=Critic.step):
 def run(parts, name, label, seed, preset):
     """Returns each test user's metrics, with every choice made on the validation users."""
     train = parts.train
-    valid, test = (held_out_cases(train.items, *parts[at : at + 2], True) for at in (1, 3))
+    valid, test = (
+        held_out_cases(train.items, train.kinds, *parts[at : at + 2], True) for at in (1, 3)
+    )
 
     def measured(hits, cases):
         found = metrics.at_cutoffs(hits(cases), cases.targets.lengths, [20, 50, 100])

@@ -18,6 +18,7 @@ from benchmarks.measure import run_parts
 from benchmarks.servers import running, serving
 from matchstage.data.vocabulary import Vocabulary
 from matchstage.index.exact import ExactIndex
+from matchstage.recommender.catalog import Catalog
 from matchstage.recommender.channel import FALLBACK, popular_channel
 from matchstage.recommender.retriever import Retriever
 
@@ -47,7 +48,9 @@ def million(data, scratch):
     shares = np.pad(model.retriever.popularity, (0, 10**6 - own))[order]
     retriever = Retriever([channel], popular_channel(FALLBACK, shares))
     histories = model.histories.renumbered(rows)
-    replace(model, items=items, retriever=retriever, histories=histories).with_index().save(path)
+    replace(
+        model, catalog=Catalog(items), retriever=retriever, histories=histories
+    ).with_index().save(path)
     return path
 
 

@@ -35,12 +35,14 @@ MODELS = {
 def parts(data, name):
     if name == "ml-1m":
         split = ms.splits.by_last_item(ms.read(data / name / "sequences.csv.gz"))
-        return split.train, held_out_cases(split.train.items, split.histories, split.targets, True)
+        return split.train, held_out_cases(
+            split.train.items, split.train.kinds, split.histories, split.targets, True
+        )
     if name == "rsc15":
         train, test = originals.rsc15(data / name)
-        return train, session_cases(train.items, test)
+        return train, session_cases(train.items, train.kinds, test)
     train = ms.read(data / name / "train.csv.gz")
-    return train, session_cases(train.items, ms.read(data / name / "test.csv.gz"))
+    return train, session_cases(train.items, train.kinds, ms.read(data / name / "test.csv.gz"))
 
 
 def fit(given):

@@ -56,7 +56,7 @@ def sansa(data, scratch):
     items, parts = len(log.items), {}
     for part in ("valid", "test"):
         logs = (ms.read(folder / f"{part}_{name}.csv.gz") for name in ("history", "targets"))
-        parts[part] = held_out_cases(log.items, *logs, drop_seen=True)
+        parts[part] = held_out_cases(log.items, log.kinds, *logs, drop_seen=True)
     asked = [matrix_of(c.histories(np.arange(len(c)), items), items) for c in parts.values()]
     sparse.save_npz(files[0], matrix_of(log.sets, items))
     sparse.save_npz(files[1], sparse.vstack(asked))

@@ -1,5 +1,6 @@
 """The behaviour that users rely on (docs/behaviour.md), for every registered model and index."""
 
+import importlib
 import os
 import signal
 import subprocess
@@ -415,7 +416,10 @@ class TestMemory:
 
     @every_model
     def test_a_fit_stays_within_the_free_memory_or_is_refused(self, model, wide, monkeypatch):
-        monkeypatch.setattr(machine, "available_memory", lambda: 2**27)
+        importlib.import_module("torch")
+        monkeypatch.setattr(
+            machine, "available_memory", lambda: 2**27 - tracemalloc.get_traced_memory()[0]
+        )
         refusal = pytest.raises(ms.InputError, match="GiB of memory")
         tracemalloc.start()
         try:

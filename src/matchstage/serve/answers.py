@@ -47,7 +47,7 @@ class Answers:
         for at, entry in enumerate(request.items):
             if isinstance(entry, schema.Entry):
                 try:
-                    self.model.retriever.kinds.numbers([entry.event and entry.event.strip()])
+                    self.model.retriever.kinds.numbers([entry.event])
                 except InputError as error:
                     return Refusal(422, str(error), f"{place}items.{at}.event")
         if request.user is None or self.model.users is not None:

@@ -4,6 +4,7 @@ import logging
 import time
 import traceback
 from collections.abc import Awaitable, Callable
+from functools import lru_cache
 from importlib.resources import files
 from typing import Any, get_origin
 from urllib.parse import parse_qs
@@ -42,7 +43,6 @@ class App:
         page = files(__package__) / "page"
         self._static = {f"/{file.name}": file.read_bytes() for file in page.iterdir()}
         self._static["/"] = self._static["/page.html"]
-        self._static["/openapi.json"] = to_json(openapi(bool(key)))
         self._static["/health"] = self._static["/ready"] = to_json({"status": "ok"})
 
     async def __call__(
@@ -122,12 +122,19 @@ class App:
 
     def _describe(self, path: str) -> bytes:
         about = self._served.answers.about()
+        if path == "/openapi.json":
+            return _document(bool(self._key), *about["kinds"])
         return to_json(about) if path == "/model" else metrics.exposition(self._served.state, about)
 
 
 def _rank_and_count(answers: Answers, requests: list[schema.Recommend]) -> list[schema.Listed]:
     metrics.count_lists(requests, lists := answers.lists(requests))
     return lists
+
+
+@lru_cache(maxsize=1)
+def _document(needs_key: bool, *kinds: str) -> bytes:
+    return to_json(openapi(needs_key, list(kinds)))
 
 
 def _parse(route: Route, text: bytes) -> Any:

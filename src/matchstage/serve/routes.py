@@ -49,7 +49,7 @@ REFUSALS = {
 }
 
 
-def openapi(needs_key: bool) -> dict[str, Any]:
+def openapi(needs_key: bool, event_kinds: list[str]) -> dict[str, Any]:
     """Returns the OpenAPI document."""
     documented = {path: route for path, route in ROUTES.items() if route.answer}
     bodies = [route.request for route in documented.values() if route.method == "POST"]
@@ -58,6 +58,9 @@ def openapi(needs_key: bool) -> dict[str, Any]:
         [(kind, "validation", TypeAdapter(kind)) for kind in kinds],
         ref_template="#/components/schemas/{model}",
     )
+    # The document needs no key, so it says nothing of a model that does.
+    if not needs_key:
+        definitions["$defs"]["Entry"]["properties"]["event"]["anyOf"][0] = {"enum": event_kinds}
 
     def content(kind: Any, media: str = "application/json") -> dict[str, Any]:
         return {"content": {media: {"schema": found[kind, "validation"]}}}

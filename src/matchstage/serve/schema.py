@@ -1,5 +1,6 @@
 """The types of requests and answers. Validation and the OpenAPI document both read this."""
 
+import re
 from collections.abc import Iterable
 from datetime import datetime
 from typing import Annotated, Any, NotRequired, TypedDict
@@ -20,6 +21,8 @@ from matchstage.recommender.request import OPTIONS, Seen
 LONGEST_LIST = OPTIONS["k"].metadata["most"]
 LONGEST_HISTORY = 20_000
 LONGEST_BATCH = 1_000
+SECONDS: dict[str, Any] = {"type": "number", "minimum": 0, "maximum": 10**13}
+"""A time since 1970. Pydantic takes the large ones as milliseconds."""
 MOST_RESULTS = 250_000
 """The most items in all the lists of one batch."""
 
@@ -28,6 +31,16 @@ def _number(value: Any) -> Any:
     """Refuses true and "20". Pydantic's strict mode would also refuse 20.0, an integer in JSON."""
     if isinstance(value, bool | str):
         raise ValueError("it must be a number")
+    return value
+
+
+def _time(value: Any) -> Any:
+    """Refuses what Pydantic would take for seconds and `SECONDS` does not allow."""
+    value = with_dashes(value)
+    if isinstance(value, int | float) and not SECONDS["minimum"] <= value <= SECONDS["maximum"]:
+        raise ValueError("it must be a time since 1970")
+    if isinstance(value, str) and not re.match(r"\d{4}-", value):
+        raise ValueError("it must be a time like 2027-01-05T10:00:00Z, or a number of seconds")
     return value
 
 
@@ -68,8 +81,10 @@ class Entry(Request):
     """Its kind. By default, the log's commonest."""
     time: Annotated[
         datetime | None,
-        BeforeValidator(with_dashes),
-        WithJsonSchema({"type": ["string", "number", "null"]}),
+        BeforeValidator(_time),
+        WithJsonSchema(
+            {"anyOf": [{"type": "string", "format": "date-time"}, SECONDS, {"type": "null"}]}
+        ),
     ] = None
     """ISO 8601, or seconds since 1970. By default it counts as the newest."""
 

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from matchstage import machine
 from matchstage.data.interactions import Interactions
 from matchstage.evaluation.holdout import Holdout
 from matchstage.machine import in_parallel
@@ -11,8 +12,14 @@ from matchstage.models.auto.combiner import unfitted
 from matchstage.models.base import Fitted, Job, Model
 from matchstage.models.budget import Deadline
 from matchstage.recommender.blend import Blend
+from matchstage.recommender.candidates import DEPTH
 from matchstage.recommender.channel import Channel
 from matchstage.recommender.describing import Describer
+
+DISTINCT_LISTS = 2
+"""Channels agree on many items, so their lists together are about as long as this many."""
+BYTES_A_FEATURE = 16
+"""It is held for both seen rules, and copied once."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,6 +48,10 @@ def choose(tried: list[Member], holdout: Holdout, job: Job, deadline: Deadline) 
         return _plain_choice(tried, holdout, job, "with no time to blend them")
     channels, train = [member.channel for member in tried], holdout.train
     describer = Describer.of(train, train.sequential and (holdout.kind != "users" or train.timed))
+    features = len(describer.names([channel.name for channel in channels])[0])
+    candidates = len(holdout.kept) * DEPTH * min(len(tried), DISTINCT_LISTS)
+    if candidates * features * BYTES_A_FEATURE > machine.available_memory():
+        return _plain_choice(tried, holdout, job, "with too little memory to blend them")
     own, other = (
         BlendData.of(channels, describer, train.kinds, holdout.cases(drop), drop, job.seed)
         for drop in (job.drop_seen, not job.drop_seen)

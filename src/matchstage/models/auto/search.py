@@ -50,6 +50,11 @@ def search(job: Job, split: Kind | None, networks: bool) -> Fitted:
     tried = _try_each(models, holdout, job)
     if not any(member.ndcg for member in tried):
         return _unvalidated(models, job, "No model finds any of those targets")
+    return _chosen_and_refitted(tried, holdout, job)
+
+
+def _chosen_and_refitted(tried: list[Member], holdout: Holdout, job: Job) -> Fitted:
+    log = job.log
     refit_seconds = 0 if holdout.train is log else _refit_seconds(tried)
     chosen, blend, ndcg, why_not = choose(tried, holdout, job, job.deadline.earlier(refit_seconds))
     names = [member.model.name for member in chosen]
@@ -63,6 +68,9 @@ def search(job: Job, split: Kind | None, networks: bool) -> Fitted:
     if holdout.train is not log:
         job.note("Fitting that again on the whole log.")
         channels = _refit(chosen, job)
+        if len(channels) < len(chosen):
+            rest = [member for member in tried if member is not chosen[len(channels)]]
+            return _chosen_and_refitted(rest, holdout, job)
     validation = {METRIC: ndcg, "cases": len(holdout.cases(job.drop_seen))}
     validation |= {f"{member.model.name} {METRIC}": member.ndcg for member in tried}
     used = {member.model.name: member.model.model_dump(mode="json") for member in chosen}
@@ -140,10 +148,15 @@ def _try_each(models: list[Model], holdout: Holdout, job: Job) -> list[Member]:
 
 
 def _refit(chosen: list[Member], job: Job) -> list[Channel]:
-    channels = []
+    """Stops at a model that is refused, as one is if the whole log needs too much memory."""
+    channels: list[Channel] = []
     for at, member in enumerate(chosen):
         deadline = Deadline()
         if isinstance(member.model, Neural):
             deadline = job.deadline.share(member.seconds / sum(m.seconds for m in chosen[at:]))
-        channels += member.model.learn(replace(job, deadline=deadline, quiet=True)).channels
+        try:
+            channels += member.model.learn(replace(job, deadline=deadline, quiet=True)).channels
+        except InputError as error:
+            job.note(f"  {member.model.name} is left out. {error}", logging.WARNING)
+            break
     return channels

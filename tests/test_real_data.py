@@ -63,6 +63,13 @@ def test_auto_on_a_shop_under_both_rules():
         assert ms.evaluate(model, train, targets, k=20, seen=seen).metrics["ndcg@20"].mean >= least
 
 
+def test_auto_finds_later_purchases_on_tmall():
+    train, *parts = (
+        DATA / "tmall-brands" / f"{n}.csv.gz" for n in ("train", "test_history", "test_targets")
+    )
+    assert ms.evaluate(ms.Auto().fit(train), *parts, k=20).metrics["ndcg@20"].mean >= 0.160
+
+
 def test_a_shop_export_needs_no_flags(cli):
     out = cli("inspect", DATA / "online-retail" / "invoices.csv.gz").out
     assert "user = CustomerID, item = StockCode, time = InvoiceDate, value = Quantity" in out

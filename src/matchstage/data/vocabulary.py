@@ -119,7 +119,7 @@ class Vocabulary(Texts):
     def find(self, ids: Sequence[str], verbatim: bool) -> Ints:
         """Works as `rows`, but unless `verbatim`, `17850.0` finds `17850`, as it does in a log."""
         rows = self.rows(ids)
-        if not verbatim and len(unknown := np.flatnonzero(rows < 0)):
+        if not verbatim and len(unknown := (rows < 0).nonzero()[0]):
             whole = [re.sub(ZERO_DECIMALS, r"\1", ids[at]) for at in unknown.tolist()]
             rows[unknown] = self.rows(whole)
         return rows

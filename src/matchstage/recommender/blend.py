@@ -1,6 +1,6 @@
 """Score: a small network, the combiner, scores every candidate. This is the third step."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 
 import numpy as np
 
@@ -51,6 +51,11 @@ class Blend(Describer):
 
     keep: Combiner = saved("keep", Combiner)
     drop: Combiner = saved("drop", Combiner)
+
+    @classmethod
+    def from_describer(cls, describer: Describer, keep: Combiner, drop: Combiner) -> Blend:
+        own = {field.name: getattr(describer, field.name) for field in fields(Describer)}
+        return cls(**own, keep=keep, drop=drop)
 
     def score(self, candidates: Candidates, dropping: Mask) -> Floats:
         """`dropping` marks the queries whose whole history is barred."""

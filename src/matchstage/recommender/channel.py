@@ -58,7 +58,7 @@ class Channel:
     def encode(self, histories: Histories) -> tuple[Ints, Any]:
         """Returns the rows that have a usable item, and their queries, or None if there is none."""
         histories = self.usable(histories)
-        if not len(rows := np.flatnonzero(histories.lengths)):
+        if not len(rows := histories.lengths.nonzero()[0]):
             return rows, None
         whole = len(rows) == len(histories)
         return rows, self.encoder.encode(histories if whole else histories.take(rows))

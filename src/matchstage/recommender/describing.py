@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, cached_property, lru_cache
 from typing import Any, Self
 
 import numpy as np
@@ -27,8 +27,11 @@ FIRST_FEATURES = (
     "item_repeat_rate", "history_length", "history_variety", "history_days",
 )  # fmt: skip
 """The features of a format 1 file, which does not list them."""
+type Group = dict[str, tuple[Callable[[Any], Floats], int | None]]
+"""For each feature's name: its function, and the number of its kind, if it has one."""
 
 
+@lru_cache(maxsize=128)
 def channel_features(channel: str) -> tuple[str, str, str]:
     """Names a channel's features. The first is of a candidate, and the others of the query.
 
@@ -72,14 +75,18 @@ class Describer:
     def refreshed(self, log: Interactions) -> Self:
         """Returns a copy whose item features and kind numbers come from this log."""
         fresh = replace(self, kinds=log.kinds.positive)
-        columns = fresh._computed(OF_ITEM, log, cache(lambda n: log.of_kinds(np.arange(256) == n)))
-        return replace(fresh, traits=np.column_stack([*columns.values()]).astype(np.float32))
+        columns = _computed(
+            fresh._groups[1], log, cache(lambda n: log.of_kinds(np.arange(256) == n))
+        )
+        return replace(fresh, traits=np.column_stack(columns).astype(np.float32))
 
     def names(self, channels: Sequence[str]) -> tuple[list[str], list[str]]:
         """Returns the names of a candidate's features, and of a query's."""
-        own = [channel_features(channel) for channel in channels]
-        of_candidate = [*(one[0] for one in own), *self._among(OF_CANDIDATE), *self._among(OF_ITEM)]
-        return of_candidate, [*(name for one in own for name in one[1:]), *self._among(OF_QUERY)]
+        own, (of_candidate, of_item, of_query) = [*map(channel_features, channels)], self._groups
+        return (
+            [*(one[0] for one in own), *of_candidate, *of_item],
+            [*(name for one in own for name in one[1:]), *of_query],
+        )
 
     def describe(
         self, channels: Sequence[Channel], histories: Histories, retrieved: Retrieved
@@ -88,7 +95,9 @@ class Describer:
         names, context_names = self.names([channel.name for channel in channels])
         features = np.zeros((len(items), len(names)), np.float32)
         context = np.zeros((len(histories), len(context_names)), np.float32)
-        for channel, (rows, queries, where, best) in zip(channels, searches, strict=True):
+        for at, (channel, (rows, queries, where, best)) in enumerate(
+            zip(channels, searches, strict=True)
+        ):
             if not len(rows):
                 continue
             if where.allowed is not None:
@@ -96,31 +105,37 @@ class Describer:
                 depth = min(len(channel.index), DEPTH)
                 best = channel.index.search(queries, depth, Filter(None, where.barred))
             scores = plain(channel.index.score(queries, padded[rows]), FLOAT32)
-            score, *of_query = channel_features(channel.name)
-            columns = names.index(score), *map(context_names.index, of_query)
+            columns = at, 2 * at, 2 * at + 1
             given = rows, offsets, scores, plain(best.scores, FLOAT32), channel.index.has_vectors
             _add_channel(*given, columns, features, context)
         batch = Batch.of(histories, self.ordered, offsets, items)
         of_kind = cache(batch.of_kind) if self.kinds[1:] else batch.of_kind
-        for name, column in self._computed(OF_CANDIDATE, batch, of_kind).items():
-            features[:, names.index(name)] = column
+        of_candidate, _, of_query = self._groups
+        for at, column in enumerate(_computed(of_candidate, batch, of_kind), len(channels)):
+            features[:, at] = column
         features[:, -self.traits.shape[1] :] = self.traits.take(items, 0)
-        for name, column in self._computed(OF_QUERY, batch, of_kind).items():
-            context[:, context_names.index(name)] = column
+        for at, column in enumerate(_computed(of_query, batch, of_kind), 2 * len(channels)):
+            context[:, at] = column
         return Candidates(offsets, items, found, sources, features, names, context, context_names)
 
-    def _among(self, group: dict[str, Any]) -> list[str]:
-        return [name for name in self.features if name.partition(":")[0] in group]
+    @cached_property
+    def _groups(self) -> list[Group]:
+        """This blend's features of a candidate, of an item and of a query."""
+        parts = [(name, *name.partition(":")[::2]) for name in self.features]
+        groups: list[dict[str, Any]] = [OF_CANDIDATE, OF_ITEM, OF_QUERY]
+        return [
+            {
+                name: (group[feature], self.kinds.index(kind) if kind else None)
+                for name, feature, kind in parts
+                if feature in group
+            }
+            for group in groups
+        ]
 
-    def _computed[T](
-        self, group: dict[str, Callable[[T], Floats]], whole: T, of_kind: Callable[[int], T]
-    ) -> dict[str, Floats]:
-        """Computes this blend's features of one group, each on all events or on its own kind's."""
-        columns = {}
-        for name in self._among(group):
-            feature, _, kind = name.partition(":")
-            columns[name] = group[feature](of_kind(self.kinds.index(kind)) if kind else whole)
-        return columns
+
+def _computed[T](group: Group, whole: T, of_kind: Callable[[int], T]) -> list[Floats]:
+    """Computes each feature on all events, or on those of its own kind."""
+    return [compute(whole if kind is None else of_kind(kind)) for compute, kind in group.values()]
 
 
 @inlined

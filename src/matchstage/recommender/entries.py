@@ -32,6 +32,9 @@ class Entries(NamedTuple):
 
 def read_entries(histories: Sequence[Ids]) -> Entries:
     """Raises InputError for an entry that is neither an id nor a mapping of FIELDS."""
+    if len(histories) == 1 and type(row := histories[0]) is list and {*map(type, row)} <= {str}:
+        # The usual request, which a server answers thousands of times a second.
+        return Entries(np.array([0, len(row)]), as_ids(row, "items"), None, None)
     rows = [row if _has_mappings(row) else as_ids(row, "items") for row in map(_listed, histories)]
     offsets, entries = offsets_of(list(map(len, rows))), list(chain.from_iterable(rows))
     if not _has_mappings(entries):

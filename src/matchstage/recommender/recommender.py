@@ -319,7 +319,7 @@ class Recommender:
             offsets, self.catalog.rows(ids), times, None if names is None else kinds.numbers(names)
         )
         unknown: list[dict[str, None]] = [{} for _ in asked]
-        if len(skipped := np.flatnonzero(given.items < 0)):
+        if len(skipped := (given.items < 0).nonzero()[0]):
             for owner, at in zip(given.owners[skipped].tolist(), skipped.tolist(), strict=True):
                 unknown[owner][ids[at]] = None
             given = given.where(given.items >= 0)

@@ -138,7 +138,7 @@ class Retriever:
     def _fill(self, lists: Lists, histories: Histories, where: Filter) -> None:
         """Fills the short lists from the fallback, in place."""
         rows, scores, sources, found = lists
-        if not len(short := np.flatnonzero(rows[:, -1] == NO_ITEM)):
+        if not len(short := (rows[:, -1] == NO_ITEM).nonzero()[0]):
             return
         missing, own = rows == NO_ITEM, Top(rows[short], scores[short])
         barred = Ragged.of_table(own.rows)

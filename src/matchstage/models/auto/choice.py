@@ -66,7 +66,7 @@ def choose(tried: list[Member], holdout: Holdout, job: Job, deadline: Deadline) 
         return _plain_choice(tried, holdout, job, "which added nothing")
     both = (other, own) if job.drop_seen else (own, other)
     keep, drop = in_parallel(lambda data: data.combiner(kept, deadline.share(0.5)), both)
-    blend = Blend(**vars(describer), keep=keep, drop=drop)
+    blend = Blend.from_describer(describer, keep, drop)
     return Choice([tried[at] for at in kept], blend, ndcgs[0], "which added nothing")
 
 
@@ -89,4 +89,4 @@ def unfitted_blend(channels: list[Channel], log: Interactions) -> Blend | None:
         return None
     describer = Describer.of(log, ordered=False)
     combiner = unfitted(describer, [channel.name for channel in channels])
-    return Blend(**vars(describer), keep=combiner, drop=combiner)
+    return Blend.from_describer(describer, combiner, combiner)

@@ -49,6 +49,7 @@ endif
 	        "or from python.org, and run make again." >&2; exit 1; }
 	$(PYTHON) -m venv --clear .venv
 
+# Python compiles the modules that are imported, which are few of those in PyTorch and Ray.
 .venv/%.installed: .venv/pyvenv.cfg pyproject.toml constraints.txt
-	$(BIN)/python -m pip install --quiet --only-binary :all: --constraint constraints.txt --editable '.[$*]'
+	$(BIN)/python -m pip install --quiet --no-compile --only-binary :all: --constraint constraints.txt --editable '.[$*]'
 	touch $@

@@ -13,7 +13,7 @@ from functools import cache
 import numpy as np
 import polars as pl
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import matchstage as ms
@@ -376,6 +376,8 @@ model.save({str(target)!r})
             assert f"InputError: Cannot write {target}" in run.stderr
             assert list(tmp_path.iterdir()) == [target]
 
+    # Each example runs for every model and index, and they share one file format.
+    @settings(max_examples=10)
     @given(st.floats(0, 1, exclude_max=True), st.integers(0, 3_000), st.integers(0, 7))
     def test_damage_is_refused_or_harmless(self, recommender, saved, write, place, near_end, bit):
         whole = saved.read_bytes()

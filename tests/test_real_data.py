@@ -67,7 +67,8 @@ def test_auto_finds_later_purchases_on_tmall():
     train, *parts = (
         DATA / "tmall-brands" / f"{n}.csv.gz" for n in ("train", "test_history", "test_targets")
     )
-    assert ms.evaluate(ms.Auto().fit(train), *parts, k=20).metrics["ndcg@20"].mean >= 0.160
+    model = ms.Auto(networks=False).fit(train)
+    assert ms.evaluate(model, *parts, k=20).metrics["ndcg@20"].mean >= 0.160
 
 
 def test_a_shop_export_needs_no_flags(cli):

@@ -4,6 +4,9 @@ IS_VERSION := -c 'import sys; sys.exit("%d.%d" % sys.version_info[:2] != "$(VERS
 PYTHON = $(shell for name in python$(VERSION) python3; do $$name $(IS_VERSION) && echo $$name && break; done)
 PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses=2 --dist=loadfile --no-loadscope-reorder
 
+# The tests start many processes, and each would compile its imports again.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: demo lint check test docs bench venv
 
 demo: .venv/train.installed
@@ -49,7 +52,6 @@ endif
 	        "or from python.org, and run make again." >&2; exit 1; }
 	$(PYTHON) -m venv --clear .venv
 
-# Python compiles the modules that are imported, which are few of those in PyTorch and Ray.
 .venv/%.installed: .venv/pyvenv.cfg pyproject.toml constraints.txt
-	$(BIN)/python -m pip install --quiet --no-compile --only-binary :all: --constraint constraints.txt --editable '.[$*]'
+	$(BIN)/python -m pip install --quiet --only-binary :all: --constraint constraints.txt --editable '.[$*]'
 	touch $@

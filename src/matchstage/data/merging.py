@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 import polars as pl
 
-from matchstage.arrays import Ints, digest
+from matchstage.arrays import Ints, Mask, digest
 from matchstage.data.grouping import grouped
 from matchstage.data.histories import DAY
 from matchstage.data.interactions import Interactions
@@ -145,7 +145,7 @@ def check_ids(old: Interactions, new: Interactions) -> None:
                 f"like {known.take(np.zeros(1, int))[0][:40]!r}. {fix}"
             )
         if unknown.mean() > 0.5:
-            similar = _simplified(ids).is_in(_simplified(known.tolist()).implode()).to_numpy()
+            similar = _nearly_in(ids, known)
             if (respelled := unknown & similar[rows]).mean() > 0.5:
                 raise InputError(
                     f"Most {role} ids of {new.source}, such as {ids[rows[respelled][0]][:40]!r}, "
@@ -155,14 +155,17 @@ def check_ids(old: Interactions, new: Interactions) -> None:
 
 def check_erased(log: Interactions, unmatched: list[str]) -> None:
     """Raises InputError if an id to erase is not in `log`, but a user is spelled nearly so."""
-    if unmatched and len(log.users):
-        similar = _simplified(unmatched).is_in(_simplified(log.users.tolist()).implode())
-        if similar.any():
-            raise InputError(
-                f"There is no user {unmatched[similar.arg_true()[0]][:40]!r} to erase, but one "
-                "differs only in case, punctuation or leading zeros. Correct the id, or pass "
-                "--force if that is another person."
-            )
+    if unmatched and len(log.users) and (similar := _nearly_in(unmatched, log.users)).any():
+        raise InputError(
+            f"There is no user {unmatched[similar.argmax()][:40]!r} to erase, but one "
+            "differs only in case, punctuation or leading zeros. Correct the id, or pass "
+            "--force if that is another person."
+        )
+
+
+def _nearly_in(ids: list[str], known: Vocabulary) -> Mask:
+    """Marks the ids that match a known one, apart from case, punctuation and leading zeros."""
+    return _simplified(ids).is_in(_simplified(known.tolist()).implode()).to_numpy()
 
 
 def _simplified(ids: list[str]) -> pl.Series:

@@ -16,11 +16,13 @@ from matchstage.storage.atomic import locked, replacing
 from tests.test_shards import InTurn
 
 PAUSED = """
-import os, sys
+import os, select, sys
 from matchstage.cli.main import main
 def pause(descriptor):
     print("paused", flush=True)
-    sys.stdin.read()
+    # Python handles a signal that comes just before a blocking call only once that call returns.
+    while not select.select([sys.stdin], [], [], 0.05)[0]:
+        pass
 os.fsync = pause
 main()
 """
@@ -103,7 +105,7 @@ def test_a_signal_removes_the_draft(model, write, stop):
     with running(script, "update", model, write("user,item\nv,a\n"), "-o", model) as process:
         assert process.stdout.readline() == "paused\n"
         process.send_signal(stop)
-        assert process.wait() == 128 + stop
+        assert process.wait(60) == 128 + stop
     assert (model.read_bytes(), hidden(model.parent)) == (earlier, set())
 
 

@@ -9,7 +9,8 @@ import pytest
 import matchstage as ms
 from matchstage.cluster.shards import dealt
 from matchstage.data.choices import Choices
-from matchstage.data.reading.lists import read_names
+from matchstage.data.reading.files import CatalogFile
+from matchstage.recommender.catalog import Catalog
 from tests.events import events_of, kinds_of
 from tests.logs import histories_of, log_of
 from tests.test_reading_kinds import visits
@@ -236,7 +237,7 @@ def test_an_order_export_is_its_own_catalogue(write):
     )
     log = ms.read(path)
     assert events_of(log) == [("ann@example.com", "a", "event"), ("ann@example.com", "b", "return")]
-    assert read_names(path, log.items, log.choices).take(log.items.rows(["a"])) == ["Mug"]
+    assert Catalog.of(log, path).names.take(log.items.rows(["a"])) == ["Mug"]
 
 
 @pytest.mark.parametrize(
@@ -253,7 +254,7 @@ def test_an_order_export_is_its_own_catalogue(write):
 )
 def test_catalogues(write, text, options, name):
     log = log_of({"u": "1"})
-    assert read_names(write(text), log.items, log.choices, **options).tolist() == [name]
+    assert Catalog.of(log, CatalogFile(write(text), **options)).names.tolist()[0] == name
 
 
 @pytest.mark.parametrize(
@@ -262,4 +263,4 @@ def test_catalogues(write, text, options, name):
 def test_an_unreadable_catalogue_names_its_flag(write, text, flag):
     log = log_of({"u": "1"})
     with pytest.raises(ms.InputError, match=flag):
-        read_names(write(text), log.items, log.choices)
+        Catalog.of(log, write(text))

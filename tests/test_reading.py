@@ -17,7 +17,8 @@ from scipy import sparse
 
 import matchstage as ms
 from matchstage.data.reading.factorize import factorize
-from matchstage.data.reading.lists import read_id_list, read_names
+from matchstage.data.reading.lists import read_id_list
+from matchstage.recommender.catalog import Catalog
 from tests.events import liked
 from tests.logs import histories_of, log_of
 
@@ -307,7 +308,7 @@ def test_an_id_list_that_would_miss_an_item_is_refused(write, line):
 def test_the_commonest_name_wins(write):
     log = log_of({"u": "ab"})
     path = write("Range\nItem;Description\na;Mug\na;Mug\na;damaged\nc;Other\n")
-    names = read_names(path, log.items, log.choices)
+    names = Catalog.of(log, path).names
     assert names.take(log.items.rows(["a", "b"])) == ["Mug", ""]
 
 

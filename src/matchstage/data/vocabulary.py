@@ -68,6 +68,9 @@ class Vocabulary(Texts):
 
     keys: Ints = saved("keys")
     """The checksum of each id, ascending."""
+    new: int = saved("new", default=0)
+    """This many ids at the end are numbered in the same way, apart. They are a catalogue's items
+    that have no events, so adding one changes no number that a model has learned."""
 
     @classmethod
     def number(cls, ids: Sequence[str]) -> tuple[Vocabulary, Ints]:
@@ -88,7 +91,25 @@ class Vocabulary(Texts):
 
     def subset(self, rows: Ints) -> Vocabulary:
         """Returns the ids at these ascending rows, which keep their order."""
-        return Vocabulary(**vars(self.picked(rows)), keys=self.keys[rows])
+        new = int(np.sum(rows >= len(self) - self.new)) if self.new else 0
+        return Vocabulary(**vars(self.picked(rows)), keys=self.keys[rows], new=new)
+
+    @cached_property
+    def logged(self) -> Vocabulary:
+        """The ids without the `new` ones."""
+        count = len(self) - self.new
+        ids = self.utf8[: self.offsets[count]], self.offsets[: count + 1], self.keys[:count]
+        return Vocabulary(*ids) if self.new else self
+
+    def with_new(self, others: Vocabulary) -> Vocabulary:
+        """Returns these ids, with those of `others` that they lack among the `new` ones."""
+        if not len(lacking := np.flatnonzero(self.rows(others.tolist()) < 0)):
+            return self
+        first = self.logged
+        new = self.number(self.take(np.arange(len(first), len(self))) + others.take(lacking))[0]
+        texts = Ragged.joined([Ragged(part.offsets, part.utf8) for part in (first, new)])
+        keys = np.concatenate([first.keys, new.keys])
+        return Vocabulary(texts.values, texts.offsets, keys, len(new))
 
     def rows(self, ids: Sequence[str]) -> Ints:
         """Returns the row of each id, or UNKNOWN."""
@@ -105,7 +126,12 @@ class Vocabulary(Texts):
     def _exact_rows(self, ids: Sequence[str]) -> tuple[Ints, bool]:
         """Returns the rows that match byte for byte, and whether all of `ids` are ASCII."""
         asked = _pack(ids, "surrogatepass")
-        rows = _find(*self.arrays, read_only(self.keys), *asked, _checksums(*asked))
+        (utf8, offsets), keys, sums = self.arrays, read_only(self.keys), _checksums(*asked)
+        count = len(keys) - self.new
+        rows = _find(utf8, offsets, keys[:count], *asked, sums)
+        if self.new:
+            later = _find(utf8, offsets[count:], keys[count:], *asked, sums)
+            rows = np.where(later < 0, rows, later + np.int32(count))
         return rows, asked[0].tobytes().isascii()
 
     @cached_property

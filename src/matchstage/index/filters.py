@@ -50,6 +50,20 @@ class Allowed:
         bits = np.unpackbits(self.bits[first // 8 : (first + count) // 8 + 1], bitorder="little")
         return np.asarray(bits[first % 8 :][:count] == self.allowed_bit)
 
+    def first(self, items: int) -> Allowed:
+        """Returns the set for an index that has only the first `items` items."""
+        if items not in self._firsts:
+            bits = self.bits[: -(-items // 8)].copy()
+            bits[-1] &= 255 >> -items % 8
+            marked = int(np.bitwise_count(bits).sum())
+            count = marked if self.allowed_bit else items - marked
+            self._firsts[items] = Allowed(items, count, bits, self.allowed_bit)
+        return self._firsts[items]
+
+    @cached_property
+    def _firsts(self) -> dict[int, Allowed]:
+        return {}
+
     @cached_property
     def rows(self) -> Ints:
         """The allowed rows, ascending."""
@@ -72,6 +86,17 @@ class Filter:
     def take(self, queries: Ints) -> Filter:
         """Returns the filter for these queries of the batch."""
         return self if self.barred is None else Filter(self.allowed, self.barred.take(queries))
+
+    def first(self, items: int) -> Filter:
+        """Returns the filter for an index that has only the first `items` items."""
+        allowed, barred = self.allowed, self.barred
+        if allowed is not None and allowed.items > items:
+            allowed = allowed.first(items)
+        if barred is not None and barred.values.max(initial=0) >= items:
+            barred = barred.bare.where(barred.values < items)
+        return (
+            self if allowed is self.allowed and barred is self.barred else Filter(allowed, barred)
+        )
 
     @cached_property
     def share(self) -> float:

@@ -57,6 +57,8 @@ class Job:
     watch: Callable[[int, float], None] | None = None
     """Called with each cycle's number and validation metric. It may raise, to stop the fit."""
     checkpoint: Checkpoint | None = None
+    catalog: Catalog | None = None
+    """It starts with the log's items. None means those alone, with no attributes."""
 
     def __post_init__(self) -> None:
         vars(self)["log"] = self.log.cleaned
@@ -97,15 +99,15 @@ def build_recommender(
     `fit`, `tune`, `compare`, `update` and the cluster all end here, and differ in `learn`.
     `stored` has the histories to keep, as they were read.
     """
-    fitted = learn(job)
-    retriever = fitted.retriever(job.log)
+    catalog = catalog or Catalog.of(stored)
+    fitted = learn(replace(job, catalog=catalog))
+    retriever = fitted.retriever(job.log).with_items(len(job.log.items), len(catalog))
     if fitted.settings and not retriever.has_vectors:
         job.note("Index: none is needed, since no network was chosen.")
     else:
         index = record.index, record.recall
         retriever = reindexed(retriever, stored.histories, *index, job.drop_seen, job.note)
     record = replace(record, validation=fitted.validation, channels=fitted.settings)
-    catalog = catalog or Catalog.of(stored)
     return Recommender(catalog, retriever, record, stored.users, stored.histories)
 
 

@@ -78,7 +78,7 @@ def update(
     record = model.record
     kinds = model.retriever.kinds
     whole = stored = Interactions(
-        model.users, model.items, model.histories, record.choices, kinds=kinds
+        model.users, model.items.logged, model.histories, record.choices, kinds=kinds
     )
     new = (
         None
@@ -105,7 +105,7 @@ def update(
     if not len(gone) and np.array_equal(whole.kind_counts(), stored.kind_counts()):
         notes.info("Nothing is new, so the model is unchanged.")
         return model
-    earlier = model.items.rows(whole.items.tolist())
+    earlier = stored.items.rows(whole.items.tolist())
     notes.info(
         f"Added {size_in_words(added, new_users, int(np.sum(earlier < 0)))}. "
         f"The model now has {whole!r}."
@@ -136,9 +136,7 @@ def update(
     record = replace(record, seen="drop" if drop_seen else "keep")
     job = Job(whole, drop_seen, record.seed, device, quiet=True)
     with machine.threads(threads):
-        return build_recommender(
-            job, learn, record, whole, model.catalog.carried_to(whole, earlier)
-        )
+        return build_recommender(job, learn, record, whole, model.catalog.carried_to(whole))
 
 
 def _aimed(log: Interactions, model: Recommender) -> tuple[Interactions, bool]:

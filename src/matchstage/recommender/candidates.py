@@ -77,7 +77,7 @@ def retrieve(
     item: int | None = None,
 ) -> Retrieved:  # fmt: skip
     """Searches every channel and unites the results. If `item` is given, it is the only result."""
-    depth = min(max(k, DEPTH), len(channels[0].index))
+    depth = min(max(k, DEPTH), max(len(channel.index) for channel in channels))
     searches = [channel.search(histories, depth, where) for channel in channels]
     tops = np.full((len(channels), len(histories), depth), NO_ITEM, np.int32)
     for top, search in zip(tops, searches, strict=True):

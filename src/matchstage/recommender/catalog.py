@@ -1,4 +1,4 @@
-"""The items that a model can list: their ids, their names, and which of them are on offer."""
+"""The items that a model can list, and which of them are on offer."""
 
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -6,23 +6,23 @@ from typing import Any
 
 import numpy as np
 
-from matchstage.arrays import Ints
+from matchstage.arrays import Ints, Mask
+from matchstage.data.attributes import ItemTable
 from matchstage.data.choices import Choices
 from matchstage.data.interactions import Interactions
-from matchstage.data.vocabulary import Texts, Vocabulary
 from matchstage.index.filters import Allowed
 from matchstage.recommender.request import Request
-from matchstage.storage import large
+from matchstage.storage import large, parts
 from matchstage.storage.parts import saved
 
 
 @dataclass(frozen=True, eq=False)
-class Catalog:
-    """Item number i has the id ids[i]. Every other column of the catalogue runs beside `ids`."""
+class Catalog(ItemTable):
+    """Item number i has the id ids[i]. The log's items come first, and then the new items.
 
-    ids: Vocabulary = saved("items", Vocabulary)
-    names: Texts | None = saved("names", Texts, default=None)
-    """Empty for an item with no name, and None if no item has one."""
+    A new item has no events. Only `content` and the fallback have a row for it.
+    """
+
     choices: Choices = saved(None, default_factory=Choices)
     """How the model's log was read, which says how to read ids."""
     banned: Ints = saved(None, default_factory=lambda: np.empty(0, np.int32))
@@ -30,8 +30,8 @@ class Catalog:
 
     @classmethod
     def of(cls, log: Interactions, source: Any = None) -> Catalog:
-        """Returns the items of a log, with their names from the file or table `source`, if any."""
-        catalog = cls(log.items, None, log.choices)
+        """Returns the items of a log, and those of the file or table `source`, if any."""
+        catalog = cls(log.items, choices=log.choices)
         return catalog if source is None else catalog.with_source(source)
 
     def __len__(self) -> int:
@@ -45,25 +45,23 @@ class Catalog:
     def names_of(self, rows: Ints) -> list[str] | None:
         return None if self.names is None else self.names.take(rows)
 
+    def is_new(self, rows: Ints) -> Mask:
+        return np.asarray(rows >= len(self) - self.ids.new)
+
     def with_source(self, source: Any) -> Catalog:
-        """Takes names from a file or table. An item that it does not name keeps its name."""
-        from matchstage.data.reading.files import CatalogFile
-        from matchstage.data.reading.lists import read_names
+        """Takes in a file or table. What it does not give stays as it is."""
+        from matchstage.data.reading.catalogs import read_catalog
 
-        file = source if isinstance(source, CatalogFile) else CatalogFile(source)
-        names = read_names(file.path, self.ids, self.choices, file.name_column, file.columns)
-        if self.names is not None:
-            pairs = zip(names.tolist(), self.names.tolist(), strict=True)
-            names = Texts.of([new or old for new, old in pairs])
-        return replace(self, names=names)
+        return self.updated_by(read_catalog(source, self.choices, self))
 
-    def carried_to(self, log: Interactions, earlier: Ints) -> Catalog:
-        """Returns the catalogue of a changed log. `earlier` is each item's row here, or -1."""
-        return replace(Catalog.of(log), names=self.names and self.names.picked(earlier))
+    def carried_to(self, log: Interactions) -> Catalog:
+        """Returns the catalogue of a changed log. An item that it describes stays, events or no."""
+        ids = log.items.with_new(self.ids.subset(np.flatnonzero(self.described)))
+        return replace(self.over(ids), choices=log.choices)
 
     def same_as(self, other: Catalog) -> bool:
-        """Returns whether a catalogue of the same items would be saved the same."""
-        return (self.names and self.names.tolist()) == (other.names and other.names.tolist())
+        """Returns whether the two would be saved the same."""
+        return parts.same(parts.to_tree(self), parts.to_tree(other))
 
     def banning(self, ids: list[str]) -> Catalog:
         return replace(self, banned=np.unique(self._known(ids)))

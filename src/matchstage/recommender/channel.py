@@ -31,7 +31,10 @@ class Searched(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Channel:
-    """One way of finding candidates: an encoder makes queries, and an index searches with them."""
+    """One way of finding candidates: an encoder makes queries, and an index searches with them.
+
+    Its index may end before the catalogue's new items. It then skips them, and never finds them.
+    """
 
     name: str = saved("name")
     encoder: Encoder[Any] = saved("encoder", one_of(ENCODERS))
@@ -52,7 +55,9 @@ class Channel:
 
     def usable(self, histories: Histories) -> Histories:
         """Returns the histories without the items that it knows nothing about."""
-        known = self.trained_items
+        known, items = self.trained_items, len(self.index)
+        if histories.items.max(initial=0) >= items:
+            histories = histories.where(histories.items < items)
         return histories if known is None else histories.where(known[histories.items])
 
     def encode(self, histories: Histories) -> tuple[Ints, Any]:
@@ -66,12 +71,26 @@ class Channel:
     def search(self, histories: Histories, k: int, where: Filter) -> Searched:
         """Returns the top k for each history that has a usable item."""
         rows, queries = self.encode(histories)
-        where = where if len(rows) == len(histories) else where.take(rows)
-        top = self.index.search(queries, k, where) if len(rows) else Top.empty(0, k)
+        where = (where if len(rows) == len(histories) else where.take(rows)).first(len(self.index))
+        if len(rows) and k <= len(self.index):
+            return Searched(rows, queries, where, self.index.search(queries, k, where))
+        top = Top.empty(len(rows), k)
+        if len(rows):
+            whole = self.index.search(queries, items := len(self.index), where)
+            top.rows[:, :items], top.scores[:, :items] = whole
         return Searched(rows, queries, where, top)
+
+    def scores_of(self, queries: Any, rows: Ints) -> Floats:
+        """Works as `Index.score`. An item that the index lacks scores as one never found."""
+        if rows.max(initial=0) < (items := len(self.index)):
+            return self.index.score(queries, rows)
+        scores = self.index.score(queries, np.where(rows < items, rows, 0))
+        return np.where(rows < items, scores, -np.inf if self.index.has_vectors else 0)
 
     def score(self, histories: Histories, item: int) -> Floats:
         """Returns one item's score after each history. With no usable item, that is its bias."""
+        if item >= len(self.index):
+            return np.zeros(len(histories), np.float32)
         scores = np.full(len(histories), self.index.bias[item], np.float32)
         rows, queries = self.encode(histories)
         if len(rows):

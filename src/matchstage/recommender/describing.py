@@ -14,7 +14,7 @@ from matchstage.index.filters import Filter
 from matchstage.kernels import inlined, kernel
 from matchstage.recommender.candidates import DEPTH, Candidates, Retrieved
 from matchstage.recommender.channel import Channel
-from matchstage.recommender.features import BY_KIND, OF_CANDIDATE, OF_ITEM, OF_QUERY, Batch
+from matchstage.recommender.features import BY_KIND, IS_NEW, OF_CANDIDATE, OF_ITEM, OF_QUERY, Batch
 from matchstage.storage.parts import saved
 
 LINEAR_SHARE = 0.01
@@ -54,7 +54,8 @@ class Describer:
     """Computes the features that one blend uses."""
 
     traits: Floats = saved("traits")
-    """The features that depend on the item alone: (items, features)."""
+    """The features that depend on the item alone: (items, features). Where the blend knows
+    about new items, one more row stands for all of them."""
     ordered: bool = saved("ordered")
     """Whether the order of a history means anything."""
     features: tuple[str, ...] = saved("features", _known, default=FIRST_FEATURES)
@@ -63,13 +64,14 @@ class Describer:
     """The positive kinds, by number."""
 
     @classmethod
-    def of(cls, log: Interactions, ordered: bool) -> Self:
+    def of(cls, log: Interactions, ordered: bool, new_items: bool = False) -> Self:
         """Returns one with every feature, by kind too for the targets and the commonest kinds."""
         kinds, counts = log.kinds, log.kind_counts()
         numbers = np.lexsort((-counts, ~kinds.is_target))[:MOST_KINDS]
         names = [kinds.positive[n] for n in numbers if counts[n]] if kinds.positive[1:] else []
         by_kind = (f"{feature}:{name}" for name in names for feature in BY_KIND)
-        features = *OF_CANDIDATE, *OF_ITEM, *OF_QUERY, *by_kind
+        of_item = (name for name in OF_ITEM if new_items or name != IS_NEW)
+        features = *OF_CANDIDATE, *of_item, *OF_QUERY, *by_kind
         return cls(np.empty(0), ordered, features).refreshed(log)
 
     def refreshed(self, log: Interactions) -> Self:
@@ -78,7 +80,11 @@ class Describer:
         columns = _computed(
             fresh._groups[1], log, cache(lambda n: log.of_kinds(np.arange(256) == n))
         )
-        return replace(fresh, traits=np.column_stack(columns).astype(np.float32))
+        traits = np.column_stack(columns).astype(np.float32)
+        if IS_NEW in self.features:
+            of_new = np.array([name == IS_NEW for name in fresh._groups[1]], np.float32)
+            traits = np.vstack([traits, of_new])
+        return replace(fresh, traits=traits)
 
     def names(self, channels: Sequence[str]) -> tuple[list[str], list[str]]:
         """Returns the names of a candidate's features, and of a query's."""
@@ -104,7 +110,7 @@ class Describer:
                 # Scores are compared with the unfiltered best, so that a filter changes none.
                 depth = min(len(channel.index), DEPTH)
                 best = channel.index.search(queries, depth, Filter(None, where.barred))
-            scores = plain(channel.index.score(queries, padded[rows]), FLOAT32)
+            scores = plain(channel.scores_of(queries, padded[rows]), FLOAT32)
             columns = at, 2 * at, 2 * at + 1
             given = rows, offsets, scores, plain(best.scores, FLOAT32), channel.index.has_vectors
             _add_channel(*given, columns, features, context)
@@ -113,7 +119,7 @@ class Describer:
         of_candidate, _, of_query = self._groups
         for at, column in enumerate(_computed(of_candidate, batch, of_kind), len(channels)):
             features[:, at] = column
-        features[:, -self.traits.shape[1] :] = self.traits.take(items, 0)
+        features[:, -self.traits.shape[1] :] = self.traits.take(items, 0, mode="clip")
         for at, column in enumerate(_computed(of_query, batch, of_kind), 2 * len(channels)):
             context[:, at] = column
         return Candidates(offsets, items, found, sources, features, names, context, context_names)

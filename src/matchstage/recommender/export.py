@@ -65,7 +65,7 @@ def _channels(retriever: Retriever, ids: list[str]) -> tuple[dict[str, Any], dic
 
 
 def _channel(channel: Channel, ids: list[str]) -> tuple[dict[str, Any], dict[str, Any]]:
-    encoder, files = to_tree(channel.encoder), channel.index.export(ids)
+    encoder, files = to_tree(channel.encoder), channel.index.export(ids[: len(channel.index)])
     files |= {name: encoder.pop(key) for key, name in FILES_OF_ENCODER.items() if key in encoder}
     if channel.index.has_vectors and channel.trained_items is not None:
         files["item_taught.npy"] = channel.trained_items

@@ -110,6 +110,15 @@ def item_repeat_rate(log: Interactions) -> Floats:
     return np.log((events + REPEAT_PRIOR * usual) / (users + REPEAT_PRIOR) / usual)
 
 
+@feature(OF_ITEM)
+def item_is_new(log: Interactions) -> Floats:
+    return np.zeros(len(log.items))
+
+
+IS_NEW = item_is_new.__name__
+"""A new item is not in the log. It has 1 for this feature, and 0 for the others of an item."""
+
+
 @feature(OF_QUERY)
 def history_length(batch: Batch) -> Floats:
     return np.log(np.maximum(batch.histories.lengths, 1))

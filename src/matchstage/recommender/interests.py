@@ -40,7 +40,9 @@ def leading_interests(
         # the stronger taste, which the far side of a weaker one leans towards.
         closest = index.search(Queries(gradients), min(SIGN_ITEMS, len(index)), Filter())
         side = closest.scores.sum(1).argmax()
-        top = index.search(Queries(gradients[side, None]), k, where)
+        top = index.search(
+            Queries(gradients[side, None]), min(k, len(index)), where.first(len(index))
+        )
         rows, scores = (part[top.rows != NO_ITEM] for part in top)
         yield (
             float(values[at]),

@@ -26,6 +26,7 @@ from matchstage.recommender.explaining import effects
 from matchstage.recommender.indexing import reindexed
 from matchstage.recommender.interests import leading_interests
 from matchstage.recommender.lookup import as_ids
+from matchstage.recommender.new_items import with_catalog
 from matchstage.recommender.record import Record
 from matchstage.recommender.request import (
     Ids,
@@ -238,11 +239,11 @@ class Recommender:
         return self._tables(self.items, each, replace(request_of(k, options), seen="drop"))
 
     def with_catalog(self, catalog: Any) -> Recommender:
-        """Returns the model with names from a file or table that has an item and a name column.
+        """Returns the model with the items, names and attributes of a file or table.
 
-        An item that it does not name keeps its name. Raises InputError if it names none.
+        What it does not give stays as it is. Raises InputError if it has none of the model's items.
         """
-        return replace(self, catalog=self.catalog.with_source(catalog))
+        return with_catalog(self, self.catalog.with_source(catalog))
 
     def with_index(self, kind: str = "auto", recall: float = RECALL) -> Recommender:
         """Returns the model under another index.

@@ -17,7 +17,7 @@ from matchstage.machine import in_parallel
 from matchstage.ragged import Ragged
 from matchstage.recommender.blend import Blend
 from matchstage.recommender.candidates import MOST_CHANNELS, retrieve
-from matchstage.recommender.channel import Channel
+from matchstage.recommender.channel import Channel, popular_channel
 from matchstage.recommender.selecting import Lists, filled, select
 from matchstage.storage import large
 from matchstage.storage.parts import saved
@@ -109,6 +109,11 @@ class Retriever:
             finished = self.kinds.finished(histories, liked)
             barred = finished if barred is None else finished.followed_by(barred.bare)
         return Prepared(liked, barred, dropping)
+
+    def with_items(self, logged: int, items: int) -> Retriever:
+        """Returns the model for a catalogue of `items` items. Those after `logged` are new."""
+        shares = np.pad(self.popularity[:logged], (0, items - logged))
+        return replace(self, fallback=popular_channel(self.fallback.name, shares))
 
     def keeping_targets(self) -> Retriever:
         """Returns the model for a call that asks to keep every seen item."""

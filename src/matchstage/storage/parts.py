@@ -7,6 +7,8 @@ from collections.abc import Callable, Mapping
 from dataclasses import field, fields, is_dataclass
 from typing import Any
 
+import numpy as np
+
 from matchstage.storage.archive import Tree
 
 
@@ -54,6 +56,15 @@ def from_tree(read: Any, tree: Any) -> Any:
         if key in tree
     }
     return read(**values)  # type: ignore[operator]
+
+
+def same(tree: Any, other: Any) -> bool:
+    """Returns whether two trees hold the same values."""
+    if isinstance(tree, dict) and isinstance(other, dict):
+        return tree.keys() == other.keys() and all(same(tree[key], other[key]) for key in tree)
+    if isinstance(tree, list) and isinstance(other, list):
+        return len(tree) == len(other) and all(map(same, tree, other, strict=True))
+    return np.array_equal(tree, other, equal_nan=isinstance(tree, np.ndarray) and other is not None)
 
 
 def one_of(kinds: Mapping[str, Any]) -> Callable[[Tree], Any]:

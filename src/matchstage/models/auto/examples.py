@@ -50,7 +50,7 @@ class Examples:
         drop_seen: bool,
     ) -> Self:
         def described(part: Ints) -> Candidates:
-            histories = cases.histories(part, len(channels[0].index))
+            histories = cases.histories(part, max(len(channel.index) for channel in channels))
             where = Filter(None, histories if drop_seen else None)
             histories = kinds.liked(histories)
             retrieved = retrieve(channels, histories, metrics.CUTOFF, where)

@@ -61,7 +61,7 @@ def on_a_terminal(*arguments):
         ("fit orders.csv -o shop.model --model recvae --set hidden=10000000", "GiB of memory"),
         ("fit orders.csv -o shop.model --device cuda:99", "--device cpu"),
         ("fit orders.csv -o shop.model --valid-targets orders.csv", "together"),
-        ("fit orders.csv -o shop.model --catalog one-user.csv", "a column called name"),
+        ("fit orders.csv -o shop.model --catalog one-user.csv", "one-user.csv"),
         ("fit orders.csv -o shop.model --min-value -inf", "finite"),
         ("fit orders.csv -o ./orders.csv", "overwrite an input"),
         ("fit orders.csv -o nowhere/shop.model", "does not exist"),

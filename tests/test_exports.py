@@ -258,7 +258,7 @@ def test_catalogues(write, text, options, name):
 
 
 @pytest.mark.parametrize(
-    ("text", "flag"), [("1|Up|1990\n", "--catalog-columns"), ("item,Titel\n1,Up\n", "--name-col")]
+    ("text", "flag"), [("1|Up|1990\n", "--catalog-columns"), ("item\n1\n", "--name-col")]
 )
 def test_an_unreadable_catalogue_names_its_flag(write, text, flag):
     log = log_of({"u": "1"})

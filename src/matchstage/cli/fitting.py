@@ -34,6 +34,8 @@ from matchstage.errors import InputError
 from matchstage.machine import limited_to
 
 if TYPE_CHECKING:
+    from matchstage.data.attributes import ItemTable
+    from matchstage.data.choices import Choices
     from matchstage.models.base import Model
     from matchstage.recommender.recommender import Recommender
 
@@ -46,17 +48,47 @@ notes = logging.getLogger(__name__)
 
 
 @reads_logs
-def inspect(log: LogFile, *, reading: Reading) -> None:
-    """Say what is read from a log, what is merged or dropped, and why."""
+@reads_catalog
+def inspect(
+    log: Annotated[
+        Path | None, typer.Argument(metavar="[LOG]", help="A log, as `fit` takes it.")
+    ] = None,
+    *,
+    catalog: CatalogFile | None,
+    reading: Reading,
+) -> None:
+    """Say what is read from a log or a catalogue, what is merged or dropped, and why."""
+    from matchstage.data.attributes import ItemTable
     from matchstage.data.reading.dropped import why_most_is_dropped
-    from matchstage.data.reading.logs import read
+    from matchstage.data.reading.logs import as_choices, read
     from matchstage.data.summary import describe_contents, describe_reading
 
+    if log is None:
+        if catalog is None:
+            raise InputError("Give a LOG, or --catalog FILE, or both.")
+        _inspect_catalog(catalog, as_choices(**asdict(reading)), None)
+        return
     events = read(log, **asdict(replace(reading, force=True)))
     for line in (*describe_reading(events), *describe_contents(events)):
         print(printable(line))
     if problem := why_most_is_dropped(events):
         print(printable(f"Other commands would stop here. {problem}"))
+    if catalog:
+        _inspect_catalog(catalog, events.choices, ItemTable(events.items))
+
+
+def _inspect_catalog(catalog: CatalogFile, choices: Choices, known: ItemTable | None) -> None:
+    from matchstage.data.reading.catalogs import examine_catalog
+    from matchstage.data.summary import describe_column
+
+    found = examine_catalog(catalog, choices, known)
+    print(printable(found.heading))
+    print_table(["column", "type", "items", "values"], map(describe_column, found.table.columns))
+    for reason in dict.fromkeys(found.left_out.values()):
+        names = [name for name, why in found.left_out.items() if why == reason]
+        print(printable(f"Left out, as it {reason}: {', '.join(names)}."))
+    for warning in found.warnings:
+        print(printable(warning))
 
 
 @reads_logs

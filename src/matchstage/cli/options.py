@@ -171,7 +171,9 @@ def reads_logs(command: Callable[..., None]) -> Callable[..., None]:
 def _catalog_file(
     path: Annotated[
         Path | None,
-        typer.Option("--catalog", metavar="FILE", help="A table of items and their names."),
+        typer.Option(
+            "--catalog", metavar="FILE", help="A table of items, with their names and attributes."
+        ),
     ] = None,
     name: Annotated[str | None, _column("name", "The catalogue's column of names.")] = None,
     columns: Annotated[

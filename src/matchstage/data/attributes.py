@@ -11,6 +11,12 @@ from matchstage.data.vocabulary import Texts, Vocabulary
 from matchstage.ragged import Ragged, offsets_of
 from matchstage.storage.parts import one_of, saved
 
+YES_NO = {
+    **dict.fromkeys(["yes", "y", "true", "t", "1", "ja", "oui", "wahr", "vrai"], "yes"),
+    **dict.fromkeys(["no", "n", "false", "f", "0", "nein", "non", "falsch", "faux"], "no"),
+}
+"""The label of a yes/no column for each spelling, in lower case."""
+
 
 @dataclass(frozen=True, eq=False)
 class Labels:
@@ -26,10 +32,16 @@ class Labels:
     """Each item's rows in `labels`. An item with no value has none."""
 
     @classmethod
-    def of(cls, name: str, type: Any, lengths: Ints, texts: Sequence[str]) -> Self:
-        """Makes one from every item's labels end to end, and how many each item has."""
+    def of(
+        cls, name: str, type: Any, lengths: Ints, texts: Sequence[str], at: Ints | None = None
+    ) -> Self:
+        """Makes one from every item's labels end to end, and how many each item has.
+
+        The labels are `texts`, or if `at` is given, the texts at those places.
+        """
         labels, rows = Vocabulary.number(texts)
-        return cls(name, type, labels, Ragged(offsets_of(lengths), rows))
+        of_items = Ragged(offsets_of(lengths), rows if at is None else rows[at])
+        return cls(name, type, labels, of_items)
 
     @property
     def given(self) -> Mask:
@@ -90,6 +102,7 @@ class ItemTable:
     """Empty for an item with no name, and None if no item has one."""
     columns: tuple[Column, ...] = saved("columns", read_columns, default=())
     """The attributes. The column that gave the names is one of them."""
+    name_column: str | None = saved("name_column", default=None)
 
     @property
     def described(self) -> Mask:
@@ -121,4 +134,5 @@ class ItemTable:
         if fresh.names and names and old.names:
             pairs = zip(names.tolist(), old.names.tolist(), strict=True)
             names = Texts.of([new or earlier for new, earlier in pairs])
-        return replace(old, names=names, columns=tuple(columns.values()))
+        name_column = fresh.name_column or self.name_column
+        return replace(old, names=names, columns=tuple(columns.values()), name_column=name_column)

@@ -1,7 +1,10 @@
 """Describes in words what was read from a log, merged and dropped."""
 
+from textwrap import shorten
+
 import numpy as np
 
+from matchstage.data.attributes import Column, Labels
 from matchstage.data.choices import ROLES, Choices
 from matchstage.data.interactions import Interactions
 from matchstage.data.outliers import strays
@@ -87,6 +90,21 @@ def describe_outliers(log: Interactions) -> list[str]:
             f"({some_of(log.users.take(rows))}). They get lists, but models do not learn from them."
         )
     return lines
+
+
+def describe_column(column: Column) -> tuple[str, str, str, str]:
+    """Returns a catalogue column's name, its type, how many items have a value, and the values."""
+    given = column.given
+    if isinstance(column, Labels):
+        counts = np.bincount(column.of_items.values, minlength=len(column.labels))
+        commonest = "; ".join(column.labels.take(np.argsort(-counts, kind="stable")[:3]))
+        values = f"{len(counts):,} distinct: {shorten(commonest, 40, placeholder='...')}"
+    elif column.type == "embedding":
+        values = f"{column.values.shape[1]} numbers each"
+    else:
+        ends = np.sort(column.values[given])[[0, -1] if given.any() else []]
+        values = " to ".join(_moment(x) if column.type == "date" else f"{x:.10g}" for x in ends)
+    return column.name, column.type, f"{given.sum():,}", values if given.any() else ""
 
 
 def _form(log: Interactions) -> str:

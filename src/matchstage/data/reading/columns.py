@@ -72,6 +72,7 @@ TIME_WORDS = {
     "created", "posted", "submitted", "reviewed",
 }  # fmt: skip
 RATING_NAME = re.compile(r".*(rating|stars)(given|value|score)?|(review)?(score|overall)|ratings")
+PERSONAL_NAME = re.compile(r".*email(address)?|(user|customer|buyer|visitor)(id|no|name)?")
 NOT_OF_AN_EVENT = re.compile(
     r"avg|average|mean|total|num|count|birth|release|signup|regist|expir|ship|deliver|due|modif"
 )
@@ -85,6 +86,11 @@ def normalised(name: str) -> str:
 def is_rating(name: str) -> bool:
     """Says whether a column's name is one for ratings, such as `stars` or `Book-Rating`."""
     return bool(RATING_NAME.fullmatch(normalised(name)))
+
+
+def is_personal(name: str) -> bool:
+    """Says whether a column's name is one for a person's id or address, in any table."""
+    return bool(PERSONAL_NAME.fullmatch(normalised(name)))
 
 
 def is_telling(name: str) -> bool:
@@ -130,14 +136,15 @@ def possible(role: str, columns: Sequence[str]) -> list[str]:
     others = [
         column
         for column in sorted(columns, key=normalised)
-        if (is_rating(column) if role == "value" else TIME_WORDS & _words(column))
+        if (is_rating(column) if role == "value" else TIME_WORDS.intersection(words_of(column)))
         and not NOT_OF_AN_EVENT.search(normalised(column))
     ]
     return list(dict.fromkeys([*telling, *others]))
 
 
-def _words(name: str) -> set[str]:
-    return set(re.split(r"[\W_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).casefold()))
+def words_of(name: str) -> list[str]:
+    """Returns the words of a name such as `createdAt` or `unit_price`, in lower case."""
+    return re.findall(r"[^\W_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).casefold())
 
 
 def order_column(columns: Sequence[str]) -> str | None:

@@ -20,15 +20,20 @@ def _interpretations(text: pl.Series) -> list[pl.Series]:
     numbers = text.cast(pl.Float64, strict=False)
     if numbers.null_count() == text.null_count():
         return [numbers.fill_nan(None)]
+    return [found for found in by_point_and_comma(text) if found.count() == text.count()]
+
+
+def by_point_and_comma(text: pl.Series) -> list[pl.Series]:
+    """Reads text with a decimal point, and with a decimal comma. What does not fit is null."""
     # Ledgers write a return as (1) or 1-, and word processors with a true minus sign.
     found, text = [], text.str.replace(r"^(?:\((.+)\)|(.+)-|\x{2212}(.+))$", "-$1$2$3")
     for group, point in ((",", "."), (".", ",")):
-        groups = rf"[{group}\s']"
-        if text.str.contains(
-            rf"^[-+]?({DIGIT}+|{DIGIT}{{1,3}}({groups}{DIGIT}{{3}})+)([{point}]{DIGIT}+)?$"
-        ).all():
-            digits = text.str.replace_all(groups, "").str.replace(",", ".", literal=True)
-            found.append(digits.cast(pl.Float64, strict=False))
+        groups = rf"[{group}\s'\x{{2019}}]"
+        fits = text.str.contains(
+            rf"^[-+]?({DIGIT}+|[1-9]{DIGIT}{{0,2}}({groups}{DIGIT}{{3}})+)([{point}]{DIGIT}+)?$"
+        )
+        digits = text.set(~fits.fill_null(False), None).str.replace_all(groups, "")
+        found.append(digits.str.replace(",", ".", literal=True).cast(pl.Float64, strict=False))
     return found
 
 

@@ -158,6 +158,21 @@ def _from_memory(source: Any) -> pl.DataFrame:
     )
 
 
+def _from_lists(name: str, column: Any) -> pl.Series:
+    """Returns a column of lists. A cell that is no collection, such as NaN, has no value."""
+    cells = [
+        cell.tolist() if isinstance(cell, np.ndarray)
+        else sorted(cell, key=str) if isinstance(cell, set)
+        else list(cell) if isinstance(cell, list | tuple)
+        else None
+        for cell in column
+    ]  # fmt: skip
+    types = {type(entry) for cell in cells for entry in cell or ()}
+    # Polars goes by the first list, and would cut 0.5 to 0 after a list of whole numbers.
+    dtype = pl.List(pl.Float64) if float in types and str not in types else None
+    return pl.Series(name, cells, dtype, strict=False)
+
+
 def _from_pandas(column: Any, pandas: Any) -> pl.Series:
     """Goes through NumPy, since Polars' own conversion needs PyArrow and refuses mixed columns."""
     name = str(column.name)
@@ -170,8 +185,7 @@ def _from_pandas(column: Any, pandas: Any) -> pl.Series:
         return values.gather(pl.Series(column.cat.codes.to_numpy()).replace(-1, None))
     first = next(iter(column.dropna().head(1).astype(object)), None)
     if isinstance(first, list | tuple | set | np.ndarray):
-        # Refused if it is used, as a nested column of any other table is.
-        return pl.Series(name, [None] * len(column), pl.List(pl.String))
+        return _from_lists(name, column)
     if isinstance(first, bytes) and (column.dropna().astype(object).str.len() == 16).all():
         return pl.Series(name, column.to_numpy(object, na_value=None).tolist(), pl.Binary)
     if column.dtype.kind in "biuf" and not column.hasnans:

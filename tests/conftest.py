@@ -10,6 +10,8 @@ from hypothesis import HealthCheck, settings
 import matchstage as ms
 from matchstage.cli.main import run as run_command
 from matchstage.data.shop import generate_shop
+from matchstage.models.base import Model
+from tests.logs import catalog_of
 
 settings.register_profile(
     "quick", derandomize=True, database=None, deadline=None, max_examples=40,
@@ -29,6 +31,20 @@ if (worker := os.environ.get("PYTEST_XDIST_WORKER")) and hasattr(os, "sched_seta
 @pytest.fixture(scope="session")
 def shop():
     return generate_shop(customers=800)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def catalog_for_content(shop):
+    """Lets the tests of every model fit `content` too, by giving it a catalogue if they do not."""
+
+    def fit(self, log, **options):
+        if options.get("catalog") is None:
+            options["catalog"] = catalog_of(log := ms.read(log), shop)
+        return Model.fit(self, log, **options)
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(ms.Content, "fit", fit)
+        yield
 
 
 @pytest.fixture(scope="session")

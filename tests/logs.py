@@ -35,3 +35,12 @@ def repeat_shop(customers=400, seed=0):
             basket = {*rng.choice(staples, 2), *(30 * aisle + rng.integers(30, size=2))}
             rows += [(f"u{user}", f"i{item}", START + timedelta(weeks=week)) for item in basket]
     return pl.DataFrame(rows, ["user", "item", "time"], orient="row")
+
+
+def catalog_of(log, shop):
+    """Names a log's items as the generated shop does, or by their aisle in `repeat_shop`."""
+    names, ids = dict(shop.products.select("product", "name").iter_rows()), log.items.tolist()
+    if "i0" in ids:
+        names = {f"i{item}": f"aisle{item // 30}" for item in range(300)} | {"fresh": "aisle0"}
+        ids = [*{*ids, "fresh"}]
+    return {"item": ids, "name": [names.get(id_, "thing") for id_ in ids]}

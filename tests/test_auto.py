@@ -13,7 +13,7 @@ import torch
 import matchstage as ms
 from matchstage.evaluation.holdout import hold_out, suited_holdout
 from matchstage.models import budget
-from matchstage.models.auto import combiner, search
+from matchstage.models.auto import combiner, members
 from matchstage.models.auto.examples import Examples
 from matchstage.models.base import Job
 from matchstage.models.tables import ease_solver
@@ -114,7 +114,7 @@ def test_the_combiners_gradient_is_autograds():
 
 
 def test_a_channel_that_adds_nothing_is_dropped(log, monkeypatch, caplog):
-    monkeypatch.setattr(search, "members", lambda *_: [ms.Popular(), ms.EASE(), ms.Repeat()])
+    monkeypatch.setattr(members, "members", lambda *_: [ms.Popular(), ms.EASE(), ms.Repeat()])
     caplog.set_level("INFO")
     assert "repeat" not in ms.Auto().fit(log_of(histories_of(log))).record.channels
     assert "repeat, which added nothing" in caplog.text
@@ -181,7 +181,7 @@ def test_too_small_a_log_still_gets_repeats_and_new_items():
 
 
 def test_without_torch_it_says_so(weeks, monkeypatch, caplog):
-    monkeypatch.setattr(search, "can_train", lambda: False)
+    monkeypatch.setattr(members, "can_train", lambda: False)
     caplog.set_level("INFO")
     model = ms.Auto().fit(weeks.train, index="ann")
     assert "PyTorch is not installed" in caplog.text
@@ -221,7 +221,7 @@ class TestBudget:
 
     def test_the_last_fit_takes_the_solver_that_had_time(self, log, monkeypatch):
         monkeypatch.setattr(ease_solver, "SLOW_FLOPS", 1)
-        monkeypatch.setattr(search, "members", lambda *_: [ms.Popular(), ms.EASE()])
+        monkeypatch.setattr(members, "members", lambda *_: [ms.Popular(), ms.EASE()])
         assert TABLES.fit(log, budget="1h").record.channels["ease"]["solver"] == "sparse"
         assert ms.tune(log, "ease", budget="1h", trials=1).record.settings["solver"] == "sparse"
 

@@ -97,7 +97,8 @@ def test_a_model_replaces_itself_where_a_mapped_file_cannot_be_renamed_over(
 @pytest.mark.parametrize("name", MODELS)
 def test_released_files_give_the_lists_that_they_gave(name):
     """These files are never made again. A new model or format adds its own beside them."""
-    model = ms.load(RELEASED / f"{name}.format1")
+    (file,) = RELEASED.glob(f"{name}.format?")
+    model = ms.load(file)
     expected = json.loads((RELEASED / f"{name}.json").read_text())
     hits = model.recommend(user=expected["user"], k=5)
     assert (hits.items, hits.names) == (expected["items"], expected["names"])

@@ -68,5 +68,5 @@ def __dir__() -> list[str]:
 
 
 def _models() -> dict[str, type]:
-    models = import_module("matchstage.models.registry").MODELS
+    models = import_module("matchstage.models.registry").every_model()
     return {model.__name__: model for model in models.values()}

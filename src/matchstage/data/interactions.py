@@ -114,15 +114,21 @@ class Interactions:
     @cached_property
     def kind_worth(self) -> Floats:
         """For each positive kind, how often a target event of the same user and item follows."""
+        hits, totals = self.kind_outcomes()
+        return np.asarray(
+            (hits + WORTH_PRIOR * hits.sum() / totals.sum() + 1e-3) / (totals + WORTH_PRIOR)
+        )
+
+    def kind_outcomes(self) -> Floats:
+        """Counts each positive kind's events that a target follows, and all of them: (2, kinds)."""
         events, count = self.kinds.filled(self.histories), len(self.kinds.positive)
         assert events.kinds is not None
         order = np.argsort(pairs := events.pairs(), kind="stable")
         targets = np.cumsum(self.kinds.is_target[events.kinds[order]])
         followed = targets[np.searchsorted(pairs[order], pairs[order], "right") - 1] > targets
-        hits, totals = (np.bincount(events.kinds[order], w, count) for w in (followed, None))
-        return np.asarray((hits + WORTH_PRIOR * followed.mean() + 1e-3) / (totals + WORTH_PRIOR))[
-            :count
-        ]
+        return np.array(
+            [np.bincount(events.kinds[order], w, count)[:count] for w in (followed, None)]
+        )
 
     def of_kinds(self, wanted: Mask) -> Interactions:
         """Keeps the events whose kind number is marked, and every user and item."""
@@ -220,11 +226,19 @@ class Interactions:
 
     @cached_property
     def recent(self) -> recency.Popularity:
-        return recency.popularity(self.touches(self.character.half_life), len(self.users))
+        return self.recent_at(self.character.half_life)
+
+    def recent_at(self, half_life: float | None) -> recency.Popularity:
+        """Returns the items' popularity, with events that fade at this half-life in days."""
+        return recency.popularity(self.touches(half_life), len(self.users))
 
     def popularity(self) -> Ints:
         """Returns how many users touched each item."""
         return np.bincount(self.sets.items, minlength=len(self.items))
+
+    def event_counts(self) -> Ints:
+        """Returns how many events each item has."""
+        return np.bincount(self.histories.items, minlength=len(self.items))
 
     def digest(self) -> str:
         """Returns a hash that is the same for the same events, whatever file they came from."""

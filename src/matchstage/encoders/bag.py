@@ -5,7 +5,7 @@ from typing import ClassVar
 
 import numpy as np
 
-from matchstage.arrays import Floats, Ints, read_only
+from matchstage.arrays import FLOAT32, INT32, INT64, Floats, Ints, plain, read_only
 from matchstage.data.histories import Histories
 from matchstage.encoders.graph import NetworkEncoder, run
 from matchstage.index.base import Queries
@@ -29,8 +29,13 @@ class BagEncoder(NetworkEncoder):
 
 def row_sums(table: Floats, sets: Ragged) -> Floats:
     """Returns the sum of each set's rows of the table: (sets, width)."""
-    sums = np.zeros((len(sets), table.shape[1]), np.float32)
-    _add_rows(read_only(table), sets.offsets, sets.values, sums)
+    return weighted_row_sums(table, sets.offsets, sets.values, np.ones(len(sets.values), FLOAT32))
+
+
+def weighted_row_sums(table: Floats, offsets: Ints, rows: Ints, weights: Floats) -> Floats:
+    """Multiplies a sparse matrix, given in CSR form, by the table."""
+    sums = np.zeros((len(offsets) - 1, table.shape[1]), np.float32)
+    _add_rows(read_only(table), plain(offsets, INT64), plain(rows, INT32), weights, sums)
     return sums
 
 
@@ -40,10 +45,10 @@ def unit_weights(sets: Ragged) -> Floats:
 
 
 @kernel
-def _add_rows(table: Floats, offsets: Ints, items: Ints, sums: Floats) -> None:
+def _add_rows(table: Floats, offsets: Ints, items: Ints, weights: Floats, sums: Floats) -> None:
     for row in range(len(sums)):
         total = sums[row]
         for event in range(offsets[row], offsets[row + 1]):
-            vector = table[items[event]]
+            vector, weight = table[items[event]], weights[event]
             for at in range(len(total)):
-                total[at] += vector[at]
+                total[at] += weight * vector[at]

@@ -7,10 +7,12 @@ from typing import Literal
 
 import numpy as np
 
+from matchstage.arrays import Mask
 from matchstage.data import splits
 from matchstage.data.histories import Histories
 from matchstage.data.interactions import Interactions
 from matchstage.data.recency import newest
+from matchstage.data.vocabulary import Vocabulary
 from matchstage.errors import InputError
 from matchstage.evaluation.cases import Cases, held_out_cases, renumbered
 
@@ -34,7 +36,9 @@ class Holdout:
     description: str
     train: Interactions
     kept: Cases
-    """The cases with seen items kept among the targets, in the item numbers of `train`."""
+    """The cases with seen items kept among the targets, numbered by `items`."""
+    items: Vocabulary
+    """The items that a model could list: those of `train`, and then a catalogue's others."""
 
     def cases(self, drop_seen: bool) -> Cases:
         return self._unseen if drop_seen else self.kept
@@ -42,7 +46,7 @@ class Holdout:
     def testable_users(self, drop_seen: bool) -> int:
         """Counts the users with a target that a model could list. The rest tell no models apart."""
         cases = self.cases(drop_seen)
-        return cases.only(cases.targets.values < len(self.train.items)).user_count
+        return cases.only(cases.targets.values < len(self.items)).user_count
 
     @cached_property
     def _unseen(self) -> Cases:
@@ -65,12 +69,12 @@ def suited_kinds(log: Interactions) -> list[Kind]:
     return ["time", *rest] if returning else rest
 
 
-def suited_holdout(log: Interactions, seed: int) -> Holdout:
+def suited_holdout(log: Interactions, seed: int, items: Vocabulary | None = None) -> Holdout:
     """Uses the first suited split that has enough testable users, or else the one that has most."""
     found, refusals = [], []
     for kind in suited_kinds(log):
         try:
-            found.append(hold_out(log, kind, seed))
+            found.append(hold_out(log, kind, seed, items=items))
         except InputError as error:
             refusals.append(error)
         if found and found[-1].testable_users(not log.keeps_seen) >= ENOUGH_USERS:
@@ -80,28 +84,44 @@ def suited_holdout(log: Interactions, seed: int) -> Holdout:
     return max(found, key=lambda holdout: holdout.testable_users(not log.keeps_seen))
 
 
-def hold_out(log: Interactions, kind: Kind, seed: int, period: timedelta | None = None) -> Holdout:
-    """Raises InputError if the log is too small for it, or lacks the times or the order."""
+def hold_out(
+    log: Interactions,
+    kind: Kind,
+    seed: int,
+    period: timedelta | None = None,
+    items: Vocabulary | None = None,
+) -> Holdout:
+    """Holds out a part of this kind. `items` are a catalogue's, if models can list new items.
+
+    Raises InputError if the log is too small for it, or lacks the times or the order.
+    """
+
+    def listable(train: Interactions) -> Vocabulary:
+        return train.items if items is None else train.items.with_new(items)
+
     rng, most = (
         np.random.default_rng(seed),
         MOST_CASES if kind in ("sessions", "last") else MOST_USERS,
     )
     if kind == "time" and log.kinds.has_signals:
-        train, cases, description = _moments(log, period)
-        cases, most = cases.capped(MOST_MOMENTS_A_USER, rng), MOST_MOMENTS
+        late, description = _moments(log, period)
+        ids = listable(train := log.where(~late))
+        events, _, wanted = renumbered(ids, log.kinds, log, log)
+        cases = Cases.of_moments(events, late, wanted).capped(MOST_MOMENTS_A_USER, rng)
+        most = MOST_MOMENTS
     else:
         split, description = _split(log, kind, seed, period)
-        known, train = (split.train.items, log.kinds), split.train
+        known = (ids := listable(train := split.train)), log.kinds
         if isinstance(split, splits.SessionSplit):
             cases = Cases.of_sessions(*renumbered(*known, split.sessions, split.sessions)[::2])
         else:
             cases = held_out_cases(*known, split.histories, split.targets, drop_seen=False)
         cases = cases.capped(MOST_CASES_A_USER, rng)
-    return Holdout(kind, description, train, cases.sampled(most, rng))
+    return Holdout(kind, description, train, cases.sampled(most, rng), ids)
 
 
-def _moments(log: Interactions, period: timedelta | None) -> tuple[Interactions, Cases, str]:
-    """Holds out the last period, with histories that run on into it.
+def _moments(log: Interactions, period: timedelta | None) -> tuple[Mask, str]:
+    """Marks the events of the last period. The cases' histories run on into it.
 
     A signal, such as a full cart, matters most in the hours after it, which is when a list is asked
     for. Histories that all stop where the training part does would show little of that.
@@ -109,14 +129,8 @@ def _moments(log: Interactions, period: timedelta | None) -> tuple[Interactions,
     period = period or _last(log.histories, MOMENTS_SHARE)
     if (late := splits.in_last(log, period)).all():
         raise InputError(f"{log.source} has no events before its last {splits.in_words(period)}.")
-    train = log.where(~late)
-    events, _, wanted = renumbered(train.items, log.kinds, log, log)
     aim, length = " or ".join(log.kinds.targets), splits.in_words(period)
-    return (
-        train,
-        Cases.of_moments(events, late, wanted),
-        f"each {aim} after moments of the last {length}",
-    )
+    return late, f"each {aim} after moments of the last {length}"
 
 
 def _split(

@@ -12,6 +12,7 @@ from pydantic import BaseModel, ConfigDict, ValidationError
 
 from matchstage import machine
 from matchstage.arrays import Ints
+from matchstage.data.extent import Extent
 from matchstage.data.interactions import Interactions
 from matchstage.data.reading.logs import read
 from matchstage.data.recency import Popularity
@@ -27,6 +28,7 @@ from matchstage.recommender.blend import Blend
 from matchstage.recommender.catalog import Catalog
 from matchstage.recommender.channel import FALLBACK, Channel, popular_channel
 from matchstage.recommender.indexing import reindexed
+from matchstage.recommender.new_items import note_new_items
 from matchstage.recommender.recommender import Recommender
 from matchstage.recommender.record import Record
 from matchstage.recommender.request import Seen
@@ -83,7 +85,9 @@ class Fitted:
     def retriever(self, log: Interactions) -> Retriever:
         """`log` is the one that it was fitted on."""
         fallback = popular_channel(FALLBACK, (self.popularity or log.recent).shares)
-        return Retriever(self.channels, fallback, self.blend, log.limits.times, log.kinds)
+        retriever = Retriever(self.channels, fallback, self.blend, log.limits.times, log.kinds)
+        items = max(len(channel.index) for channel in self.channels)
+        return retriever.with_items(len(log.items), items)
 
     def ndcg(self, log: Interactions, cases: Cases, drop_seen: bool) -> float:
         """Returns the mean of the metric that models and settings are chosen by."""
@@ -107,7 +111,8 @@ def build_recommender(
     else:
         index = record.index, record.recall
         retriever = reindexed(retriever, stored.histories, *index, job.drop_seen, job.note)
-    record = replace(record, validation=fitted.validation, channels=fitted.settings)
+    extent = Extent.of(stored.histories, stored.kinds, retriever.usual_times)
+    record = replace(record, validation=fitted.validation, channels=fitted.settings, extent=extent)
     return Recommender(catalog, retriever, record, stored.users, stored.histories)
 
 
@@ -217,7 +222,8 @@ class Model(BaseModel):
             log: Anything that `read` takes or returns.
             validation: Two logs, (histories, targets), to choose and stop early on. By default a
                 part of `log` is held out for that.
-            catalog: A file or table with the items' names.
+            catalog: A file or table of the items, with their names and attributes. It may have
+                items that the log lacks.
             target: The kinds of event that lists should lead to. By default, the deepest step of
                 a known funnel that has enough events.
             index: How a network's items are searched: see `Recommender.with_index`.
@@ -236,10 +242,12 @@ class Model(BaseModel):
         deadline = Deadline.after(budget).share(LEARNING_SHARE)
         log, seed = self.prepared(read(log), target), whole_number(seed, "seed", least=0)
         items = Catalog.of(log, catalog)
-        job = Job(log, note_repeats(log), seed, device, deadline=deadline)
+        job = Job(log, note_repeats(log), seed, device, deadline=deadline, catalog=items)
         job = self.equipped(job, validation, checkpoint, resume)
         with machine.threads(threads):
-            return build_recommender(job, self.learn, self.record(job, index, recall), log, items)
+            model = build_recommender(job, self.learn, self.record(job, index, recall), log, items)
+        note_new_items(None, items, model.retriever.channels)
+        return model
 
     def check(self, validation: Any = None, index: str = "auto", recall: float = RECALL) -> None:
         """Refuses wrong arguments before any long work."""
@@ -259,7 +267,8 @@ class Model(BaseModel):
         if validation is not None:
             histories, targets = (read(part, like=log.choices) for part in validation)
             histories = histories if log.ordered else histories.sorted()
-            cases = held_out_cases(log.items, log.kinds, histories, targets, drop_seen=False)
+            items = job.catalog.ids if job.catalog else log.items
+            cases = held_out_cases(items, log.kinds, histories, targets, drop_seen=False)
             if log.kinds.positive[1:]:
                 cases = replace(cases, events=log.kinds.filled(cases.events))
             judged = without_seen(cases, targets.source) if job.drop_seen else cases
@@ -287,6 +296,11 @@ class Model(BaseModel):
     def settled(self, job: Job, fitted: Fitted) -> Self:
         """Returns these settings with a fit's own choices fixed, for a later fit to reuse."""
         return self
+
+    @property
+    def trains(self) -> bool:
+        """Whether it learns in passes, which a budget can cut short and an update can put off."""
+        return "cycles" in type(self).model_fields
 
     @property
     def needs_order(self) -> bool:

@@ -1,11 +1,14 @@
-"""Every model, by name. Being listed here puts one in the commands and the contract tests."""
+"""Our models, by name. Being listed here puts one in the commands and the contract tests."""
 
-from matchstage.errors import InputError
 from matchstage.models.auto.model import Auto
 from matchstage.models.base import Model
+from matchstage.models.content import Content
 from matchstage.models.cooccurrence import Cooccurrence
 from matchstage.models.ease import EASE
 from matchstage.models.gru4rec import GRU4Rec, GRU4RecFC, GRU4RecMatrix
+from matchstage.models.lookup import MODELS as MODELS
+from matchstage.models.lookup import every_model as every_model
+from matchstage.models.lookup import model_named as model_named
 from matchstage.models.multdae import MultDAE
 from matchstage.models.multvae import MultVAE
 from matchstage.models.popular import Popular
@@ -13,19 +16,13 @@ from matchstage.models.ract import RaCT, RecVAERaCT
 from matchstage.models.recvae import RecVAE
 from matchstage.models.repeat import Repeat
 
-MODELS: dict[str, type[Model]] = {
-    model.name: model
+MODELS.update(
+    (model.name, model)
     for model in (
-        Auto, Popular, Repeat, Cooccurrence, EASE, MultDAE, MultVAE, RecVAE, RaCT, RecVAERaCT,
-        GRU4Rec, GRU4RecFC, GRU4RecMatrix,
+        Auto, Popular, Repeat, Cooccurrence, EASE, Content, MultDAE, MultVAE, RecVAE, RaCT,
+        RecVAERaCT, GRU4Rec, GRU4RecFC, GRU4RecMatrix,
     )
-}  # fmt: skip
-
-
-def model_named(name: str) -> type[Model]:
-    if (key := str(name).strip().lower()) not in MODELS:
-        raise InputError(f"There is no model {name!r}. Choose one of: {', '.join(MODELS)}.")
-    return MODELS[key]
+)  # fmt: skip
 
 
 def as_model(given: str | Model) -> Model:

@@ -9,6 +9,7 @@ import numpy as np
 from matchstage.arrays import Floats, Ints, Mask
 from matchstage.data.histories import Histories
 from matchstage.encoders.base import BlankEncoder, Encoder
+from matchstage.encoders.content import Embedder
 from matchstage.encoders.registry import ENCODERS
 from matchstage.index.base import Index, Top
 from matchstage.index.exact import ExactIndex
@@ -43,6 +44,8 @@ class Channel:
     """The trainable weights that the encoder and the index do not already hold."""
     trained_items: Mask | None = saved("taught", default=None)
     """Marks the items that training learned anything about, if not all. The rest make no query."""
+    embedder: Embedder | None = saved("embedder", Embedder, default=None)
+    """Set if its items' vectors come from their attributes. It then has the new items too."""
 
     @property
     def form(self) -> str:

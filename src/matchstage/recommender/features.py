@@ -106,7 +106,7 @@ def item_trend(log: Interactions) -> Floats:
 @feature(OF_ITEM)
 def item_repeat_rate(log: Interactions) -> Floats:
     users = log.popularity()
-    events, usual = np.bincount(log.histories.items, minlength=len(users)), len(log) / users.sum()
+    events, usual = log.event_counts(), len(log) / users.sum()
     return np.log((events + REPEAT_PRIOR * usual) / (users + REPEAT_PRIOR) / usual)
 
 

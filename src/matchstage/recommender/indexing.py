@@ -22,9 +22,12 @@ notes = logging.getLogger(__name__)
 
 def reindexed(
     retriever: Retriever, histories: Histories | None, kind: str, recall: float, drop_seen: bool,
-    note: Callable[[str], None],
+    note: Callable[[str], None], only: list[Channel] | None = None,
 ) -> Retriever:  # fmt: skip
-    """Indexes each network's items. Tables and popular items are always searched exactly."""
+    """Indexes each network's items. Tables and popular items are always searched exactly.
+
+    If `only` is given, the other channels keep their index.
+    """
     check_request(kind, recall)
     if kind not in ("auto", "exact") and not retriever.has_vectors:
         names = " + ".join(channel.name for channel in retriever.channels)
@@ -41,7 +44,8 @@ def reindexed(
         index = choose(exact, kind, channel.form, sample, CALIBRATED_LENGTH, recall, note)
         return replace(channel, index=index)
 
-    channels = [indexed(one) if one.index.has_vectors else one for one in retriever.channels]
+    due = [one for one in only or retriever.channels if one.index.has_vectors]
+    channels = [indexed(one) if one in due else one for one in retriever.channels]
     return replace(retriever, channels=channels)
 
 

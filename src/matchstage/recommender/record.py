@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from matchstage.data.choices import Choices
+from matchstage.data.extent import Extent
 from matchstage.index.calibration.choosing import RECALL
 from matchstage.recommender.request import Seen
 from matchstage.storage.parts import saved
@@ -30,3 +31,5 @@ class Record:
     """Events that updates have added since the networks last trained."""
     applied: list[str] = saved("applied", default_factory=list)
     """Digests of the untimed logs that updates have added."""
+    extent: Extent | None = saved("extent", Extent, default=None)
+    """The size and time span of the fitted log, with its updates. Older files lack it."""

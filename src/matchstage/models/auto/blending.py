@@ -77,13 +77,16 @@ class BlendData:
 
 
 def worth_keeping(
-    data: list[BlendData], channels: int, deadline: Deadline
+    data: list[BlendData], stay: list[bool], deadline: Deadline
 ) -> tuple[list[int], list[float]]:
-    """Tries without each channel, the slowest first. Returns those left, and their NDCGs."""
-    kept, before = list(range(channels)), deadline.left
+    """Tries without each channel that need not `stay`, the slowest first.
+
+    Returns those left, and their NDCGs.
+    """
+    kept, before = list(range(len(stay))), deadline.left
     ndcgs = best = [one.ndcg(kept) for one in data]
     seconds = before - deadline.left if before < np.inf else 0
-    for channel in reversed(range(channels)):
+    for channel in reversed([at for at in kept if not stay[at]]):
         if len(kept) == 1 or deadline.left <= seconds:
             break
         fewer = [at for at in kept if at != channel]

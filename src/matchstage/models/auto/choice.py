@@ -18,6 +18,8 @@ from matchstage.recommender.describing import Describer
 
 DISTINCT_LISTS = 2
 """Channels agree on many items, so their lists together are about as long as this many."""
+CONTENT_POWER = 0.5
+"""With no combiner to say so, attributes count for less than what users did."""
 BYTES_A_FEATURE = 16
 """It is held for both seen rules, and copied once."""
 
@@ -31,6 +33,8 @@ class Member:
     ndcg: float
     seconds: float
     testing_seconds: float
+    stays: bool = False
+    """True if it is kept whatever it adds."""
 
 
 class Choice(NamedTuple):
@@ -47,7 +51,8 @@ def choose(tried: list[Member], holdout: Holdout, job: Job, deadline: Deadline) 
     if len(tried) == 1 or deadline.left < 2 * retrieving + 1:
         return _plain_choice(tried, holdout, job, "with no time to blend them")
     channels, train = [member.channel for member in tried], holdout.train
-    describer = Describer.of(train, train.sequential and (holdout.kind != "users" or train.timed))
+    ordered = train.sequential and (holdout.kind != "users" or train.timed)
+    describer = Describer.of(train, ordered, _lists_new_items(channels))
     features = len(describer.names([channel.name for channel in channels])[0])
     candidates = len(holdout.kept) * DEPTH * min(len(tried), DISTINCT_LISTS)
     if candidates * features * BYTES_A_FEATURE > machine.available_memory():
@@ -61,8 +66,8 @@ def choose(tried: list[Member], holdout: Holdout, job: Job, deadline: Deadline) 
     other = other or own
     # `similar` drops seen items whatever the rule, so where they are kept both rules count.
     deciding = [own] if job.drop_seen or other is own else [own, other]
-    kept, ndcgs = worth_keeping(deciding, len(tried), deadline.share(0.6))
-    if job.drop_seen and ndcgs[0] <= max(member.ndcg for member in tried):
+    kept, ndcgs = worth_keeping(deciding, stay := [m.stays for m in tried], deadline.share(0.6))
+    if job.drop_seen and not any(stay) and ndcgs[0] <= max(member.ndcg for member in tried):
         return _plain_choice(tried, holdout, job, "which added nothing")
     both = (other, own) if job.drop_seen else (own, other)
     keep, drop = in_parallel(lambda data: data.combiner(kept, deadline.share(0.5)), both)
@@ -71,22 +76,27 @@ def choose(tried: list[Member], holdout: Holdout, job: Job, deadline: Deadline) 
 
 
 def _plain_choice(tried: list[Member], holdout: Holdout, job: Job, why_not: str) -> Choice:
-    """Chooses the best single model, with `repeat` if it was tried, and no trained combiner."""
-    repeat = [member for member in tried if member.model.name == "repeat"]
-    best = max((member for member in tried if member not in repeat), key=lambda one: one.ndcg)
-    if not repeat:
-        return Choice([best], None, best.ndcg, why_not)
-    channels = [member.channel for member in (*repeat, best)]
+    """Chooses the best single model, with those that always stay, and no trained combiner."""
+    rivals = [member for member in tried if not member.stays and member.model.name != "repeat"]
+    best = max(rivals, key=lambda one: one.ndcg, default=None)
+    if len(chosen := [member for member in tried if member is best or member not in rivals]) == 1:
+        return Choice(chosen, None, chosen[0].ndcg, why_not)
+    channels = [member.channel for member in chosen]
     blend, cases = unfitted_blend(channels, holdout.train), holdout.cases(job.drop_seen)
     ndcg = Fitted(channels, {}, blend).ndcg(
         holdout.train, cases.spread(TESTED_CASES), job.drop_seen
     )
-    return Choice([*repeat, best], blend, ndcg, why_not)
+    return Choice(chosen, blend, ndcg, why_not)
+
+
+def _lists_new_items(channels: list[Channel]) -> bool:
+    return any(channel.embedder for channel in channels)
 
 
 def unfitted_blend(channels: list[Channel], log: Interactions) -> Blend | None:
     if len(channels) == 1:
         return None
-    describer = Describer.of(log, ordered=False)
-    combiner = unfitted(describer, [channel.name for channel in channels])
+    describer = Describer.of(log, ordered=False, new_items=_lists_new_items(channels))
+    powers = {channel.name: CONTENT_POWER if channel.embedder else 1 for channel in channels}
+    combiner = unfitted(describer, powers)
     return Blend.from_describer(describer, combiner, combiner)

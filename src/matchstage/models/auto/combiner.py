@@ -118,12 +118,13 @@ def _folded(combiner: Combiner, means: Sequence[Floats], scales: Sequence[Floats
     return Combiner(*(np.array(part, np.float32) for part in vars(folded).values()))
 
 
-def unfitted(describer: Describer, channels: list[str]) -> Combiner:
-    """Returns one that multiplies an item's shares in the channels, for use with no examples."""
-    names, context_names = describer.names(channels)
+def unfitted(describer: Describer, powers: dict[str, float]) -> Combiner:
+    """Returns one that multiplies an item's shares in the channels, each to its power."""
+    names, context_names = describer.names([*powers])
     flat, combiner = _start(len(names), len(context_names), np.random.default_rng(0))
     flat[:] = 0
-    combiner.direct[[names.index(channel_features(name)[0]) for name in channels]] = 1
+    for channel, power in powers.items():
+        combiner.direct[names.index(channel_features(channel)[0])] = power
     return combiner
 
 

@@ -1,22 +1,63 @@
 """The models that `auto` tries on each kind of log."""
 
+from typing import NamedTuple
+
 from matchstage.data.interactions import Interactions
 from matchstage.evaluation.holdout import Kind
-from matchstage.models.base import Model
+from matchstage.models.base import Job, Model
+from matchstage.models.content import Content
 from matchstage.models.cooccurrence import Cooccurrence
+from matchstage.models.devices import check_device
 from matchstage.models.ease import EASE
 from matchstage.models.gru4rec import GRU4Rec
 from matchstage.models.popular import Popular
 from matchstage.models.recvae import RecVAE
 from matchstage.models.repeat import Repeat
 from matchstage.models.tables.base import SEQUENCE_STEP
+from matchstage.models.training.neural import INSTALL_TORCH_HINT, Neural, can_train
 
 
-def members(log: Interactions, kind: Kind) -> list[Model]:
-    """Returns the models worth fitting, cheapest first."""
-    models: list[Model] = [Popular(), *[Repeat()] * log.keeps_seen]
-    if kind in ("sessions", "last"):
-        return [*models, Cooccurrence(), EASE(step=SEQUENCE_STEP), *[GRU4Rec()] * log.sequential]
-    if not log.timed:
-        return [*models, Cooccurrence(window=0), EASE(), RecVAE()]
-    return [*models, Cooccurrence(), EASE(), RecVAE(), *[GRU4Rec()] * log.sequential]
+class Wanted(NamedTuple):
+    """What the caller asked `auto` to try."""
+
+    named: list[Model]
+    """If any are named, those are blended and no others."""
+    networks: bool
+
+    def has_content(self, job: Job) -> bool:
+        if self.named:
+            return any(isinstance(model, Content) for model in self.named)
+        return job.catalog is not None and bool(job.catalog.columns)
+
+    def keeps(self, model: Model) -> bool:
+        """Returns whether a model stays, whatever it adds. Only `content` can list new items."""
+        return bool(self.named) or isinstance(model, Content)
+
+
+def members(log: Interactions, kind: Kind, content: bool = False) -> list[Model]:
+    """Returns the models worth fitting, cheapest first. `content` needs items' attributes."""
+    next_event = kind in ("sessions", "last")
+    return [
+        Popular(),
+        *[Repeat()] * log.keeps_seen,
+        Cooccurrence() if next_event or log.timed else Cooccurrence(window=0),
+        EASE(step=SEQUENCE_STEP) if next_event else EASE(),
+        *[Content()] * content,
+        *[RecVAE()] * (not next_event),
+        *[GRU4Rec()] * (log.sequential and (next_event or log.timed)),
+    ]
+
+
+def wanted_members(job: Job, kind: Kind, wanted: Wanted) -> list[Model]:
+    """Returns the models to fit, as the caller and this machine allow."""
+    models = members(job.log, kind, wanted.has_content(job))
+    if wanted.named:
+        suited = {model.name: model for model in models}
+        models = [suited.get(model.name, model) for model in wanted.named]
+    elif not (wanted.networks and can_train()):
+        models = [model for model in models if not isinstance(model, Neural)]
+        if wanted.networks:
+            job.note(f"PyTorch is not installed, so no network is tried. {INSTALL_TORCH_HINT}")
+    if any(isinstance(model, Neural) for model in models):
+        check_device(job.device)
+    return models

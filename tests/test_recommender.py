@@ -65,9 +65,9 @@ def test_a_wrong_option_is_named(model, wrong):
         model.recommend(**wrong)
 
 
-def test_exclusions_by_user_are_refused(model):
+def test_exclusions_by_user_are_refused_with_no_user(model):
     with pytest.raises(ms.InputError, match="not a mapping"):
-        model.recommend_many(exclude={"w": ["2"]})
+        model.recommend(["1"], exclude={"w": ["2"]})
 
 
 COMPOSED, DECOMPOSED = "caf\u00e9", "cafe\u0301"

@@ -13,6 +13,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import httpx
+import polars as pl
 import psutil
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
@@ -21,6 +22,7 @@ import matchstage as ms
 from benchmarks.load import load, request
 from benchmarks.servers import serving
 from matchstage.serve import access, bodies, schema
+from tests.catalogs import attributes_for
 from tests.logs import repeat_shop
 
 pytestmark = pytest.mark.slow
@@ -59,12 +61,15 @@ def assert_same(answer, hits):
     assert [hit["channel"] for hit in answer["items"]] == hits.channels
     assert [hit["name"] for hit in answer["items"]] == hits.names
     assert (answer["unknown"], answer["fallback"]) == (hits.unknown, hits.fallback)
+    assert [hit["new"] for hit in answer["items"]] == hits.new
+    assert answer.get("warnings", []) == hits.warnings
 
 
 @pytest.fixture(scope="module")
 def model():
-    names = {"item": [f"i{n}" for n in range(300)], "name": [f"Crème No. {n}" for n in range(300)]}
-    fitted = ms.Auto(networks=False).fit(repeat_shop()).with_catalog(names)
+    products = attributes_for((f"i{n}" for n in range(300)), new=1)
+    products = products.with_columns(name=pl.col("item").str.replace("i", "Crème No. "))
+    fitted = ms.Auto(networks=False).fit(repeat_shop()).with_catalog(products)
     assert fitted.retriever.blend
     return fitted
 
@@ -97,6 +102,9 @@ ASKED = [
     {"user": "u5", "only": ["i2", "i3", "i4"], "exclude": ["i4"]},
     {"items": ["i2"], "only": []},
     {"items": ["i5"] * 15_000},
+    {"user": "u5", "where": {"brand": ["Acme", "zeta"], "price": {"lt": 20}, "in_stock": True}},
+    {"user": "u6", "max_per": {"tags": 2, "brand": 3}, "variety": 0.5, "k": 30},
+    {"items": ["i2"], "where": {"item": ["new0", "i3", "i4"]}},
 ]
 
 
@@ -136,6 +144,27 @@ def test_similar_and_explain_match_python(client, model):
     assert (answer["score"], answer["unknown"]) == (pytest.approx(found.score), ["x"])
 
 
+def test_a_url_takes_rules_as_texts_or_as_json(client, model):
+    rules = {"where": {"price": {"le": 20}, "brand": "Acme"}, "max_per": {"tags": 1}}
+    hits = model.similar("i42", exclude=EXCLUDED, variety=0.3, **rules)
+    texts = {"where": ["price<=20", "brand=Acme"], "max_per": "tags=1"}
+    for query in (texts, {name: json.dumps(value) for name, value in rules.items()}):
+        answer = client.get("/similar", params={"item": "i42", "variety": 0.3, **query})
+        assert_same(answer.json(), hits)
+
+
+def test_a_users_latest_events_are_given_oldest_first(client):
+    own = repeat_shop().filter(user="u3").sort("time")
+    whole, latest = (client.get("/users/u3", params=query).json() for query in ({}, {"k": 2}))
+    assert whole["total"] == latest["total"] == len(own)
+    assert sorted((one["time"], one["item"]) for one in whole["events"]) == sorted(
+        (f"{time.isoformat()}Z", item) for _, item, time in own.iter_rows()
+    )
+    assert latest["events"] == whole["events"][-2:]
+    assert latest["events"][-1]["time"].startswith(str(own["time"][-1].date()))
+    assert "u3" not in client.get("/metrics").text
+
+
 def test_the_catalogue_is_searched_by_words_in_any_case(client, model):
     def found(**query):
         return [one["item"] for one in client.get("/items", params=query).json()["items"]]
@@ -160,6 +189,14 @@ def test_the_catalogue_is_searched_by_words_in_any_case(client, model):
         ("/recommend", {"items": ["i1", ["i2"]]}, 422, "items.1"),
         ("/recommend", {"items": [1] * (schema.LONGEST_HISTORY + 1)}, 422, "items"),
         ("/recommend", {"exlude": ["i1"]}, 422, "exlude"),
+        ("/recommend", {"where": {"colour": "red"}}, 422, "where"),
+        ("/recommend", {"where": "price<3"}, 422, "where"),
+        ("/recommend", {"where": {"item": ["i1"] * 1_001}}, 422, "where"),
+        ("/recommend", {"max_per": {"colour": 1}}, 422, "max_per"),
+        ("/recommend", {"variety": 2}, 422, "variety"),
+        ("/recommend/batch", {"requests": [{"where": {"price": "x"}}]}, 422, "requests.0.where"),
+        ("/similar?item=i1&where=price", None, 422, "where"),
+        ("/users/nobody", None, 404, "id"),
         ("/recommend?k=3", {}, 422, "query"),
         *(("/recommend", {"k": k}, 422, "k") for k in (0, True, 2.5, schema.LONGEST_LIST + 1)),
         ("/recommend/batch", {"requests": [{}] * (schema.LONGEST_BATCH + 1)}, 422, "requests"),

@@ -109,6 +109,11 @@ class Ragged:
             return type(self)(offsets, pairs.astype(np.int32))
         return self.gathered(offsets, order[last])
 
+    def transposed(self, count: int) -> Ragged:
+        """Returns, for each of `count` values, the rows that have it."""
+        owners = self.owners[np.argsort(self.values, kind="stable")].astype(np.int32)
+        return Ragged(offsets_of(np.bincount(self.values, minlength=count)), owners)
+
     def pairs(self) -> Ints:
         """Returns an integer for each value, which is equal where the row and the value are."""
         return self.owners << 32 | self.values

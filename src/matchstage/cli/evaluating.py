@@ -15,7 +15,6 @@ from matchstage.cli.options import (
     placed,
     reads_logs,
 )
-from matchstage.cli.recommending import check_known
 from matchstage.cli.terminal import print_table, printable
 from matchstage.errors import InputError
 from matchstage.machine import limited_to
@@ -51,6 +50,7 @@ def evaluate(
         raise InputError(f"-k takes whole numbers such as 20,50,100, not {k!r}.") from None
     with limited_to(threads):
         from matchstage.evaluation.evaluate import describe_cases, evaluate
+        from matchstage.recommender.many import check_known
         from matchstage.recommender.recommender import load
 
         fitted = placed(load(model), device)

@@ -1,6 +1,5 @@
 """The commands that make lists: recommend, similar, explain and interests."""
 
-import csv
 import logging
 from dataclasses import asdict
 from pathlib import Path
@@ -22,11 +21,11 @@ from matchstage.cli.options import (
     reads_logs,
 )
 from matchstage.cli.request import files_in, takes_options, with_ids
-from matchstage.errors import InputError, some_of
+from matchstage.errors import InputError
 from matchstage.machine import limited_to
+from matchstage.recommender.rules import cells
 
 if TYPE_CHECKING:
-    from matchstage.data.interactions import Interactions
     from matchstage.recommender.recommender import Recommender
     from matchstage.recommender.results import Explanation, Hits
 
@@ -96,8 +95,7 @@ def recommend(
             _write_one(hits, user, output)
         else:
             log = reading.read(histories, fitted.record.choices) if histories else None
-            check_known(fitted, log, reading.force)
-            lists.write(fitted.recommend_batches(log, k, **filters), output)
+            lists.write(fitted.recommend_batches(log, k, force=reading.force, **filters), output)
 
 
 @takes_options("seen")
@@ -140,14 +138,17 @@ def explain(
         raise InputError("Say whose recommendation, with --items or --user.")
     fitted, _ = _open(model, {}, output)
     found = fitted.explain(item, _history(items, events, times), k, user=user, seen=seen)
-    _note_unknown(found, user, found.score is None)
+    _note_unknown(found, user, found.score is None and not found.new)
+    names = fitted.catalog.names_of(fitted.catalog.rows([found.item])) or []
+    subject = " ".join([found.item, *names]).strip() + " is new, and" * found.new
     if found.score is not None:
-        names = fitted.catalog.names_of(fitted.catalog.rows([found.item])) or []
-        notes.info(f"{' '.join([found.item, *names]).strip()} scores {found.score:.4f}.")
+        notes.info(f"{subject} scores {found.score:.4f}.")
+    elif found.new:
+        notes.warning(f"{subject} only the fallback can list it here, so it has no score.")
     lists.write([found.table(named=fitted.catalog.names is not None)], output)
 
 
-@takes_options()
+@takes_options("max_per", "variety")
 def interests(
     model: ModelFile,
     items: Items = None,
@@ -174,38 +175,20 @@ def interests(
     lists.write([interests_table(found, named=fitted.catalog.names is not None)], output)
 
 
-def check_known(model: Recommender, histories: Interactions | None, force: bool) -> None:
-    """Refuses a large log of which the model knows no item: its ids are in another format."""
-    from matchstage.data.merging import MANY_EVENTS
-
-    if force or histories is None or len(histories) < MANY_EVENTS:
-        return
-    if (model.catalog.rows(ids := histories.items.tolist()) < 0).all():
-        raise InputError(
-            f"The model knows no item of {histories.source}, such as {ids[0][:40]!r}, so everyone "
-            "would get the popular items. Correct the ids, or pass --force."
-        )
-
-
 def _history(
     items: list[str] | None, events: list[str] | None, times: list[str] | None
 ) -> list[Any]:
-    ids = [id_ for id_ in _cells(items) if id_.strip()]
+    ids = [id_ for id_ in cells(items or []) if id_.strip()]
     columns: dict[str, list[Any]] = {"item": ids}
     for field, given in (("event", events), ("time", times)):
         if given:
-            cells = [cell.strip() or None for cell in _cells(given)]
-            if len(cells) not in (1, len(ids)):
+            values = [cell.strip() or None for cell in cells(given)]
+            if len(values) not in (1, len(ids)):
                 raise InputError(
-                    f"--{field}s has {len(cells)} values for {len(ids)} items. Give one for each."
+                    f"--{field}s has {len(values)} values for {len(ids)} items. Give one for each."
                 )
-            columns[field] = cells * (len(ids) // len(cells))
+            columns[field] = values * (len(ids) // len(values))
     return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
-
-
-def _cells(options: list[str] | None) -> list[str]:
-    rows = csv.reader("\n".join(options or []).splitlines(), skipinitialspace=True)
-    return [cell for row in rows for cell in row]
 
 
 def _open(
@@ -228,10 +211,12 @@ def _write_one(hits: Hits, owner: str | None, output: Path | None) -> None:
 
 
 def _note_unknown(found: Hits | Explanation, user: str | None, fallback: bool) -> None:
+    from matchstage.recommender.results import skipped
+
     if found.unknown_user:
         notes.warning(f"The model does not know the user {str(user)[:40]!r}.")
     if unknown := found.unknown:
-        notes.warning(f"Skipped items that the model does not know: {some_of(unknown)}.")
+        notes.warning(skipped(unknown))
     if fallback:
         notes.warning(
             "The model knows nothing of this history, so it gets popular items (the fallback)."

@@ -4,12 +4,13 @@ import logging
 import os
 import re
 import shutil
-from dataclasses import replace
+from collections.abc import Callable, Iterator
 from functools import lru_cache
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
+import polars as pl
 
 from matchstage.cluster.connection import Cluster
 from matchstage.cluster.shards import ROWS_A_TASK, TASKS_A_CORE, dealt
@@ -19,14 +20,26 @@ from matchstage.data.reading.logs import as_choices
 from matchstage.data.summary import describe_choices
 from matchstage.errors import InputError
 from matchstage.models.devices import on_device
+from matchstage.recommender.many import Owners, list_tables, numbered, refuse_unknown
 from matchstage.recommender.recommender import Recommender, from_tree, load
 from matchstage.recommender.request import OPTIONS, Request, documents_options
 from matchstage.storage import archive
 from matchstage.storage.atomic import copy_permissions, scratch_folder, sync_folder, write_parquet
 from matchstage.storage.temporary import tracking_output
 
+type Tables = Callable[[Recommender, Owners, Request], Iterator[pl.DataFrame]]
 LIST_FILE = re.compile(r"lists-\d+-\d+\.parquet")
 notes = logging.getLogger(__name__)
+
+
+class Written(NamedTuple):
+    """What one task did."""
+
+    files: list[str]
+    users: int
+    known_events: int = 0
+    unknown_events: int = 0
+    example_item: str = ""
 
 
 @documents_options
@@ -55,6 +68,15 @@ def recommend(
     Raises:
         InputError: The model or the log cannot be read, or `output` holds something else.
     """
+    write_tables(cluster, model, histories, output, k, device, options, lambda _: list_tables)
+
+
+def write_tables(
+    cluster: Cluster, model: str | os.PathLike[str], histories: Any,
+    output: str | os.PathLike[str], k: int, device: str, options: dict[str, Any],
+    tables_of: Callable[[Recommender], Tables],
+) -> None:  # fmt: skip
+    """Works as `recommend`, for any tables. `tables_of` runs here, and its result in the tasks."""
     output = Path(output)
     _check_folder(output)
     if isinstance(histories, str | os.PathLike) and (
@@ -62,31 +84,34 @@ def recommend(
         or any(output.resolve() in file.resolve().parents for file in files_of(Path(histories))[0])
     ):
         raise InputError(f"-o {output} is or lies in the log's folder. Choose another name.")
-    filters = vars(Request(k, **{name: options.pop(name) for name in OPTIONS.keys() & options}))
+    filters = {name: options.pop(name) for name in OPTIONS.keys() & options}
     with tracking_output(Path(model), output), scratch_folder(output) as folder:
         # Tasks must all see one model, even if its file is replaced meanwhile.
         copy, written = Path(shutil.copyfile(model, folder / "model")), folder / "written"
         fitted = load(copy)
+        request, tables = fitted.request(k, filters), tables_of(fitted)
         written.mkdir()
 
-        def write(shard: int, chosen: Recommender, log: Interactions | None) -> list[str]:
+        def write(shard: int, chosen: Recommender, owners: Owners) -> list[str]:
             names = []
-            for at, table in enumerate(chosen.recommend_batches(log, **filters)):
+            for at, table in enumerate(tables(chosen, owners, request)):
                 names.append(f"lists-{shard:05}-{at:04}.parquet")
                 write_parquet(table, written / names[-1], private=False)
             return names
 
-        def of_stored(shard: int) -> tuple[list[str], int, int]:
+        def of_stored(shard: int) -> Written:
             chosen = _loaded(copy, device)
             users, events = chosen.stored()
             rows = np.arange(len(users) * shard // count, len(users) * (shard + 1) // count)
-            chosen = replace(chosen, users=users.subset(rows), histories=events.take(rows))
-            return write(shard, chosen, None), len(rows), 0
+            owners = Owners(users.subset(rows), events.take(rows))
+            return Written(write(shard, chosen, owners), len(rows))
 
-        def of_log(shard: int, log: Interactions) -> tuple[list[str], int, int]:
+        def of_log(shard: int, log: Interactions) -> Written:
             chosen = _loaded(copy, device)
-            unknown = chosen.catalog.rows(log.items.tolist())[log.histories.items] < 0
-            return write(shard, chosen, log), len(log.users), int(unknown.sum())
+            owners, example = numbered(chosen, chosen.read(log)), log.items.take(np.arange(1))[0]
+            known = len(owners.histories.items)
+            names = write(shard, chosen, owners)
+            return Written(names, len(log.users), known, len(log) - known, example)
 
         if histories is None:
             users, events = fitted.stored()
@@ -98,7 +123,9 @@ def recommend(
             found = shards.map(of_log, device)
             for line in describe_choices(shards.choices, shards.events, shards.left_out):
                 notes.info(line)
-        names, listed, unknown = zip(*found, strict=True)
+        names, listed, known, unknown, examples = zip(*found, strict=True)
+        if not (any(known) or options.get("force")):
+            refuse_unknown(sum(unknown), "the histories", examples[0])
         _publish(folder, written, [name for some in names for name in some], output)
     if sum(unknown):
         notes.warning(f"Skipped {sum(unknown):,} events of items that the model does not know.")

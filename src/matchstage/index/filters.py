@@ -45,6 +45,22 @@ class Allowed:
             count -= _set_bits(bits, plain(exclude, INT64), not allowed_bit)
         return cls(items, count, bits, allowed_bit)
 
+    @classmethod
+    def of_mask(cls, mask: Mask) -> Allowed:
+        """Returns the marked items."""
+        count = int(np.count_nonzero(mask))
+        return cls(len(mask), count, np.packbits(mask, bitorder="little"), True)
+
+    def without(self, rows: Ints) -> Allowed:
+        """Returns the set without these rows, which may repeat."""
+        bits = self.bits.copy()
+        removed = _set_bits(bits, plain(rows, INT64), not self.allowed_bit)
+        return Allowed(self.items, self.count - removed, bits, self.allowed_bit)
+
+    def has(self, rows: Ints) -> Mask:
+        """Returns whether each of these rows is allowed."""
+        return np.asarray((self.bits[rows >> 3] >> (rows & 7) & 1) == self.allowed_bit)
+
     def mask(self, first: int, count: int) -> Mask:
         """Returns whether each of `count` items from `first` on is allowed."""
         bits = np.unpackbits(self.bits[first // 8 : (first + count) // 8 + 1], bitorder="little")
@@ -116,6 +132,11 @@ class Filter:
 
 
 EVERYTHING = Filter()
+
+
+def both_barred(barred: Ragged | None, more: Ragged) -> Ragged:
+    """Returns, for each query, the items that either of the two bars."""
+    return more if barred is None else more.followed_by(barred.bare)
 
 
 @kernel

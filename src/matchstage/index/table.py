@@ -85,19 +85,19 @@ class TableIndex(Index[Triggers]):
     def search(self, queries: Triggers, k: int, where: Filter) -> Top:
         top = Top.unfilled(len(queries), k)
         sums = self._zeros()
-        _search(self._rows, queries.rows, where.arrays, sums, *top)
+        _search(self.arrays, queries.rows, where.arrays, sums, *top)
         self._spare.append(sums)
         return top
 
     def score(self, queries: Triggers, rows: Ints) -> Floats:
         scores, sums = np.empty(rows.shape, FLOAT32), self._zeros()
-        _score(self._rows, queries.rows, sums, plain(rows, INT32), scores)
+        _score(self.arrays, queries.rows, sums, plain(rows, INT32), scores)
         self._spare.append(sums)
         return scores
 
     def add_scores(self, queries: Triggers, sums: Floats) -> None:
         """Adds every item's score to (batch, items)."""
-        _add_all(self._rows, queries.rows, sums)
+        _add_all(self.arrays, queries.rows, sums)
 
     @property
     def bias(self) -> Floats:  # type: ignore[override]
@@ -136,7 +136,8 @@ class TableIndex(Index[Triggers]):
         return []
 
     @cached_property
-    def _rows(self) -> Rows:
+    def arrays(self) -> Rows:
+        """The table in the types that the compiled kernels take."""
         return (
             read_only(np.asarray(self.offsets, INT64)),
             read_only(np.asarray(self.targets, INT32).view(np.uint32)),

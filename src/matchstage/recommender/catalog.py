@@ -1,19 +1,42 @@
 """The items that a model can list, and which of them are on offer."""
 
+import logging
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
 from matchstage.arrays import Ints, Mask
-from matchstage.data.attributes import ItemTable
+from matchstage.data.attributes import Column, ItemTable, Labels
 from matchstage.data.choices import Choices
 from matchstage.data.interactions import Interactions
+from matchstage.errors import InputError
+from matchstage.index.cache import BoundedCache
 from matchstage.index.filters import Allowed
+from matchstage.ragged import Ragged
+from matchstage.recommender.caps import Caps
+from matchstage.recommender.matching import find_column, passing
 from matchstage.recommender.request import Request
+from matchstage.recommender.rules import Rules, Where, rules_of, saved_rules
 from matchstage.storage import large, parts
 from matchstage.storage.parts import saved
+
+ID_COLUMN = "item"
+CACHED_BYTES = 2**27
+"""For the masks and the groups of the latest requests' rules and caps."""
+
+notes = logging.getLogger(__name__)
+
+
+class OnOffer(NamedTuple):
+    """The items that pass some rules."""
+
+    allowed: Allowed | None
+    """None if all do."""
+    warnings: list[str]
+    """About the values that no item has."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,6 +50,8 @@ class Catalog(ItemTable):
     """How the model's log was read, which says how to read ids."""
     banned: Ints = saved(None, default_factory=lambda: np.empty(0, np.int32))
     """Items that no list may have, such as those in a server's exclude file."""
+    rules: Rules = saved("rules", saved_rules, default=())
+    """Every list holds only items that pass these."""
 
     @classmethod
     def of(cls, log: Interactions, source: Any = None) -> Catalog:
@@ -66,17 +91,108 @@ class Catalog(ItemTable):
     def banning(self, ids: list[str]) -> Catalog:
         return replace(self, banned=np.unique(self._known(ids)))
 
-    def allowed(self, request: Request) -> Allowed | None:
-        """Returns the items that a request may be given, or None if that is all of them."""
-        if not request.exclude and request.only is None:
-            return self._on_offer
-        only = None if request.only is None else self._known(request.only)
-        exclude = np.concatenate([self.banned, self._known(request.exclude or [])])
-        return Allowed.of(len(self), only, exclude)
+    def with_rules(self, where: Where | None) -> Catalog:
+        """Returns the catalogue with these stored rules in place of its own. None keeps its own.
+
+        Raises InputError if a rule does not suit its column, or if no item passes them all.
+        """
+        catalog = self if where is None else replace(self, rules=rules_of(where))
+        if catalog.rules:
+            passes, warnings = catalog._passing(catalog.rules)
+            rules = " and ".join(map(str, catalog.rules))
+            if not passes.any():
+                raise InputError(
+                    " ".join([f"No item passes {rules}, so every list would be empty.", *warnings])
+                    + " Give other rules with --where."
+                )
+            for warning in warnings:
+                notes.warning(warning)
+            notes.info(f"{passes.sum():,} of {len(self):,} items are on offer: {rules}.")
+        return catalog
+
+    def column(self, name: str) -> Column:
+        """Returns the column that a rule or a cap names, or raises InputError with the choices."""
+        column = find_column(self.columns, name)
+        if column is None and name.strip().casefold() in self._id_names:
+            return self.id_column
+        if column is not None and column.type != "embedding":
+            return column
+        problem = "There is no column" if column is None else "Rules cannot use the embedding"
+        advice = "" if self.columns else " For attributes, give fit or update a --catalog."
+        raise InputError(
+            f"{problem} {name!r:.60}. Choose from: {', '.join(self.column_types)}.{advice}"
+        )
 
     @cached_property
-    def _on_offer(self) -> Allowed | None:
-        return Allowed.of(len(self), None, self.banned)
+    def column_types(self) -> dict[str, str]:
+        """The type of each column that a rule can name."""
+        own = {column.name: column.type for column in self.columns if column.type != "embedding"}
+        return {ID_COLUMN: "category"} | own
+
+    @cached_property
+    def id_column(self) -> Labels:
+        """The items' own ids, as a column."""
+        each = np.arange(len(self) + 1)
+        return Labels(ID_COLUMN, "category", self.ids, Ragged(each, each[:-1]))
+
+    def allowed(self, request: Request) -> Allowed | None:
+        """Returns the items that a request may be given, or None if that is all of them."""
+        on_offer = self.on_offer(request.where).allowed
+        if not request.exclude and request.only is None:
+            return on_offer
+        only = None if request.only is None else self._known(request.only)
+        exclude = self._known(request.exclude or [])
+        if on_offer is None:
+            return Allowed.of(len(self), only, exclude)
+        if only is None:
+            return on_offer.without(exclude)
+        return Allowed.of(len(self), only[on_offer.has(only)], exclude)
+
+    def on_offer(self, rules: Rules) -> OnOffer:
+        """Returns the items that are not banned, and pass both the stored rules and these."""
+        if not rules:
+            return self._on_offer
+        if (found := self._cache.get(rules)) is None:
+            passes, warnings = self._passing(rules)
+            if (stored := self._on_offer.allowed) is not None:
+                passes &= stored.mask(0, len(self))
+            found = OnOffer(None if passes.all() else Allowed.of_mask(passes), warnings)
+            # An index may add its own copy of the bits, and a list of the allowed rows.
+            size = len(self) // 4 + 8 * int(passes.sum()) + 16 * len(repr(rules))
+            self._cache.put(rules, found, size)
+        return cast(OnOffer, found)
+
+    def caps(self, max_per: Mapping[str, int] | None) -> Caps | None:
+        """Returns a request's caps. Raises InputError if one names no column."""
+        if not max_per:
+            return None
+        if (caps := self._cache.get(key := tuple(max_per.items()))) is None:
+            caps = Caps.of([(self.column(name), most) for name, most in key])
+            size = 8 * (len(self) + len(caps.groups.values) + 2 * len(caps.limits))
+            self._cache.put(key, caps, size + 16 * len(repr(key)))
+        return cast(Caps, caps)
+
+    @cached_property
+    def _on_offer(self) -> OnOffer:
+        if not self.rules:
+            return OnOffer(Allowed.of(len(self), None, self.banned), [])
+        return OnOffer(Allowed.of_mask(self._passing(self.rules)[0]).without(self.banned), [])
+
+    @cached_property
+    def _cache(self) -> BoundedCache[Any, Any]:
+        return BoundedCache(CACHED_BYTES)
+
+    @property
+    def _id_names(self) -> tuple[str, ...]:
+        return ID_COLUMN, (self.choices.item or ID_COLUMN).casefold()
+
+    def _passing(self, rules: Rules) -> tuple[Mask, list[str]]:
+        passes, warnings = np.ones(len(self), bool), []
+        for rule in rules:
+            own, warning = passing(self.column(rule.column), rule)
+            passes &= own
+            warnings += [warning] if warning else []
+        return passes, warnings
 
     def _known(self, ids: list[str]) -> Ints:
         return (rows := self.rows(ids))[rows >= 0]

@@ -10,7 +10,6 @@ import numpy as np
 from matchstage.arrays import FLOAT32, Floats, Ints, plain
 from matchstage.data.histories import Histories
 from matchstage.data.interactions import Interactions
-from matchstage.index.filters import Filter
 from matchstage.kernels import inlined, kernel
 from matchstage.recommender.candidates import DEPTH, Candidates, Retrieved
 from matchstage.recommender.channel import Channel
@@ -101,15 +100,11 @@ class Describer:
         names, context_names = self.names([channel.name for channel in channels])
         features = np.zeros((len(items), len(names)), np.float32)
         context = np.zeros((len(histories), len(context_names)), np.float32)
-        for at, (channel, (rows, queries, where, best)) in enumerate(
+        for at, (channel, (rows, queries, _, best)) in enumerate(
             zip(channels, searches, strict=True)
         ):
             if not len(rows):
                 continue
-            if where.allowed is not None:
-                # Scores are compared with the unfiltered best, so that a filter changes none.
-                depth = min(len(channel.index), DEPTH)
-                best = channel.index.search(queries, depth, Filter(None, where.barred))
             scores = plain(channel.scores_of(queries, padded[rows]), FLOAT32)
             columns = at, 2 * at, 2 * at + 1
             given = rows, offsets, scores, plain(best.scores, FLOAT32), channel.index.has_vectors

@@ -51,7 +51,7 @@ def read_entries(histories: Sequence[Ids]) -> Entries:
         offsets,
         as_ids(ids, "items"),
         [None if kind is None else as_ids([kind], "event")[0] for kind in kinds],
-        None if times.count(None) == len(times) else np.array([_microseconds(t) for t in times]),
+        None if times.count(None) == len(times) else np.array([_read_time(t) for t in times]),
     )
 
 
@@ -70,7 +70,7 @@ def with_dashes(time: Any) -> Any:
     return "-".join(found.groups()) if found else time
 
 
-def _microseconds(time: Any) -> int:
+def _read_time(time: Any) -> int:
     if time is None:
         return NO_TIME
     if isinstance(time, np.generic):
@@ -82,6 +82,11 @@ def _microseconds(time: Any) -> int:
             f"{str(time)[:60]!r} is not a time. Write it like 2027-01-05T10:00:00Z, "
             "or as seconds since 1970."
         ) from None
+    return microseconds(moment)
+
+
+def microseconds(moment: datetime) -> int:
+    """Returns the time since 1970. A moment with no time zone is in UTC."""
     since = (moment if moment.tzinfo else moment.replace(tzinfo=UTC)) - _EPOCH
     return int(since // timedelta(microseconds=1))
 

@@ -19,7 +19,7 @@ def as_ids(values: Iterable[Any], argument: str) -> list[str]:
     if isinstance(values, Mapping):
         raise InputError(
             f"{argument} takes one list of ids, not a mapping. "
-            "For a different list for each user, make one call for each."
+            "For a different list for each user, give `recommend_many` an `exclude`."
         )
     if len(getattr(values, "shape", ())) > 1:
         raise InputError(f"{argument} takes a list of ids, not a table. Give one of its columns.")

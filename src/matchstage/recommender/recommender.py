@@ -2,30 +2,33 @@
 
 import logging
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import repeat
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple, Unpack
+from typing import TYPE_CHECKING, Any, Unpack
 
 import numpy as np
 
-from matchstage.arrays import Ints, Mask
-from matchstage.data.histories import NO_TIME, Histories
+from matchstage.arrays import Floats, Ints, Mask
+from matchstage.data.histories import Histories
 from matchstage.data.interactions import Interactions
 from matchstage.data.vocabulary import Vocabulary
 from matchstage.encoders.sequence import SequenceEncoder
-from matchstage.errors import InputError, some_of, whole_number
+from matchstage.errors import InputError, whole_number
 from matchstage.index.calibration.choosing import RECALL
 from matchstage.index.filters import Filter
 from matchstage.ragged import Ragged
 from matchstage.recommender import export
 from matchstage.recommender.catalog import Catalog
-from matchstage.recommender.entries import read_entries
+from matchstage.recommender.exclusions import exclusions_of, is_per_user
 from matchstage.recommender.explaining import effects
 from matchstage.recommender.indexing import reindexed
 from matchstage.recommender.interests import leading_interests
+from matchstage.recommender.likeness import Likeness
 from matchstage.recommender.lookup import as_ids
+from matchstage.recommender.many import Owners, list_tables, owners_of
 from matchstage.recommender.new_items import with_catalog
 from matchstage.recommender.record import Record
 from matchstage.recommender.request import (
@@ -37,34 +40,26 @@ from matchstage.recommender.request import (
     drops,
     request_of,
 )
+from matchstage.recommender.resolving import Asked, resolve, user_rows
 from matchstage.recommender.results import (
     Explanation,
     Hits,
     Interest,
     Reason,
     lists_as_hits,
-    lists_table,
+    skipped,
 )
-from matchstage.recommender.retriever import Retriever, batches
+from matchstage.recommender.retriever import Retriever
+from matchstage.recommender.rules import Where
+from matchstage.recommender.selecting import Lists
+from matchstage.recommender.shaping import Shape
 from matchstage.storage import archive, large, parts
 from matchstage.storage.parts import saved
 
 if TYPE_CHECKING:
     import polars as pl
 
-type Asked = Sequence[tuple[Ids, Any]]
-"""For each history, its items and its user, who may be None."""
 notes = logging.getLogger(__name__)
-
-
-class Resolved(NamedTuple):
-    """Some callers' histories in item numbers."""
-
-    histories: Histories
-    barred: Ragged | None
-    """The events whose items may not be listed."""
-    unknown: list[list[str]]
-    unknown_users: list[bool]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -112,28 +107,62 @@ class Recommender:
             InputError: An option or a kind of event is wrong, or `user` is given and the model
                 has no histories.
         """
-        return self.answer([(items, user)], request_of(k, options))[0]
+        return self.answer([(items, user)], self.request(k, options))[0]
 
     def similar(self, item: Any, k: int = 20, **options: Unpack[Options]) -> Hits:
         """Lists the top k for a history of this one item, never with the item itself.
 
         The options, the result and the errors are those of `recommend`.
         """
-        return self.answer([([item], None)], replace(request_of(k, options), seen="drop"))[0]
+        return self.answer([([item], None)], self.request(k, {**options, "seen": "drop"}))[0]
+
+    def request(self, k: int, options: Mapping[str, Any]) -> Request:
+        """Returns the request for a call's keyword arguments, and logs its warnings."""
+        if not is_per_user(exclude := options.get("exclude")):
+            return self.checked(request_of(k, options))
+        per_user = exclusions_of(exclude, self.catalog)
+        request = request_of(k, {**options, "exclude": per_user.for_everyone})
+        return self.checked(replace(request, per_user=per_user))
+
+    def checked(self, request: Request) -> Request:
+        """Raises InputError for a wrong rule or cap, and warns of values that no item has."""
+        self.catalog.caps(request.max_per)
+        for warning in self.catalog.on_offer(request.where).warnings:
+            notes.warning(warning)
+        return request
 
     def answer(self, asked: Asked, request: Request) -> list[Hits]:
-        """Runs `recommend` for several histories at once."""
-        histories, barred, unknown, unknown_users = self.resolve(asked, request.seen)
-        allowed = self.catalog.allowed(request)
-        retriever = self.retriever_for(request.seen)
-        lists = retriever.top_k(histories, request.k, barred=barred, allowed=allowed)
-        remarks = zip(
-            unknown,
-            self._unusable(self.retriever.kinds.liked(histories)).tolist(),
-            unknown_users,
-            strict=True,
+        """Runs `recommend` for several histories at once. It logs nothing."""
+        histories, barred, unknown, unknown_users = resolve(self, asked, request.seen)
+        lists = self.top_k(histories, request, [user for _, user in asked], barred)
+        unusable = self._unusable(self.retriever.kinds.liked(histories)).tolist()
+        remarks = zip(unknown, unusable, unknown_users, strict=True)
+        warnings = self.catalog.on_offer(request.where).warnings
+        return lists_as_hits(lists, self.catalog, self.retriever.sources, remarks, warnings)
+
+    def top_k(
+        self, histories: Histories, request: Request, users: Sequence[Any] = (None,),
+        barred: Ragged | None = None,
+    ) -> Lists:  # fmt: skip
+        """Returns lists of item numbers, under the stored rules and all of a request's options.
+
+        `users` owns the histories, for an exclusion list for each. `barred` has the events whose
+        items may not be listed even where the seen rule keeps the rest.
+        """
+        caps, variety = self.catalog.caps(request.max_per), request.variety
+        return self.retriever_for(request.seen).top_k(
+            histories,
+            request.k,
+            drop_seen=self.drops(request.seen),
+            barred=barred,
+            allowed=self.catalog.allowed(request),
+            excluded=None if request.per_user is None else request.per_user.of(users),
+            shape=Shape(caps, variety, self._likeness) if caps or variety else None,
         )
-        return lists_as_hits(lists, self.catalog, self.retriever.sources, remarks)
+
+    def mean_likeness(self, lists: Ints) -> Floats:
+        """Returns how alike the items are in each list of item numbers, from about 0 to 1."""
+        return self._common_likeness.within(lists)
 
     def explain(
         self, item: Any, items: Ids = (), k: int = 10, *, user: Any = None, seen: Seen | None = None
@@ -146,19 +175,21 @@ class Recommender:
             InputError: The model does not know `item`, or leaves it out of the list as seen.
         """
         (id_,), k = as_ids([item], "item"), whole_number(k, "k")
-        history, barred, (unknown,), (stranger,) = self.resolve([(items, user)], seen)
+        history, barred, (unknown,), (stranger,) = resolve(self, [(items, user)], seen)
         if (row := int(self.catalog.rows([id_])[0])) < 0:
             raise InputError(f"The model does not know the item {id_[:60]!r}.")
         prepared = self.retriever_for(seen).prepared(history, barred)
         if prepared.barred is not None and row in prepared.barred.values:
             raise InputError(f"{id_} is in the history, so it is never listed. Pass --seen keep.")
-        if self._unusable(prepared.histories)[0]:
-            return Explanation(id_, None, [], unknown, stranger)
+        new = bool(self.catalog.is_new(np.array(row)))
+        covered = any(row < len(channel.index) for channel in self.retriever.channels)
+        if not covered or self._unusable(prepared.histories)[0]:
+            return Explanation(id_, None, [], unknown, stranger, new)
         score, rows, falls, channels = effects(self.retriever, prepared, row)
         ids = self.items.take(rows[:k])
         names = self.catalog.names_of(rows[:k]) or repeat(None)
         reasons = map(Reason, ids, falls.tolist(), channels, names, strict=False)
-        return Explanation(id_, score, list(reasons), unknown, stranger)
+        return Explanation(id_, score, list(reasons), unknown, stranger, new)
 
     def interests(
         self, items: Ids = (), k: int = 5, *, user: Any = None, count: int = 3,
@@ -166,24 +197,26 @@ class Recommender:
     ) -> list[Interest]:  # fmt: skip
         """Finds the `count` strongest interests of a history, each with its top k items.
 
-        `items`, `user` and the options are as for `recommend`. A history with no known item has
-        no interests.
+        `items`, `user`, `seen`, `exclude`, `only` and `where` are as for `recommend`. A history
+        with no known item has no interests.
 
         Raises:
             InputError: The model has no matrix head.
         """
-        found, unknown = self.interests_of((items, user), request_of(k, options), count)
+        found, unknown = self.interests_of((items, user), self.request(k, options), count)
         if user is not None and not self.knows(user):
             notes.warning(f"The model does not know the user {str(user)[:40]!r}.")
         if unknown:
-            notes.warning(f"Skipped items that the model does not know: {some_of(unknown)}.")
+            notes.warning(skipped(unknown))
         return found
 
     def interests_of(
         self, asked: tuple[Ids, Any], request: Request, count: int
     ) -> tuple[list[Interest], list[str]]:
         """Runs `interests` for a server. Returns the unknown items too."""
-        history, barred, (unknown,), _ = self.resolve([asked], request.seen)
+        history, barred, (unknown,), _ = resolve(self, [asked], request.seen)
+        if request.max_per or request.variety or request.per_user:
+            raise InputError("interests takes no max_per, variety or exclusions for each user.")
         history, barred, _ = self.retriever_for(request.seen).prepared(history, barred)
         where, k = Filter(self.catalog.allowed(request), barred), min(request.k, len(self.items))
         channels, count = self.retriever.channels, whole_number(count, "count")
@@ -196,54 +229,79 @@ class Recommender:
 
     @documents_options
     def recommend_many(
-        self, log: Any = None, k: int = 20, **options: Unpack[Options]
+        self,
+        log: Any = None,
+        k: int = 20,
+        *,
+        users: Ids | None = None,
+        force: bool = False,
+        **options: Unpack[Options],
     ) -> pl.DataFrame:
         """Lists the top k items for many users.
 
         Args:
             log: Anything that `read` takes. Each of its users gets a list from that log's rows
                 alone. None gives a list for every stored user.
+            users: Only these users get lists, in this order. One with no history gets the popular
+                items, and a warning.
+            force: Go on even if the model knows no item of a log of 50 events or more.
             {options}
 
+        `exclude` may have a list for each user: a mapping from users to ids, or a table or a
+        `Path` with a user and an item column, such as an earlier result of this method.
+
         Returns:
-            A table of user, rank, item, score and channel, and name if the model has names.
+            A table of user, rank, item, score and channel. It has name if the model has names, and
+            new if it has items with no events.
 
         Raises:
-            InputError: An option or the log is wrong, or there is no log and no stored user.
+            InputError: An option or the log is wrong, the model knows no item of a large log, or
+                there is no log and no stored user.
         """
         import polars as pl
 
-        return pl.concat(self.recommend_batches(log, k, **options))
+        return pl.concat(self.recommend_batches(log, k, users=users, force=force, **options))
 
     def recommend_batches(
-        self, log: Any = None, k: int = 20, **options: Unpack[Options]
+        self,
+        log: Any = None,
+        k: int = 20,
+        *,
+        users: Ids | None = None,
+        force: bool = False,
+        **options: Unpack[Options],
     ) -> Iterator[pl.DataFrame]:
         """Yields the table of `recommend_many` in pieces, for results too large to hold."""
-        request = request_of(k, options)
-        if log is None:
-            return self._tables(*self.stored(), request)
-        log = self.read(log)
-        rows = self.catalog.rows(log.items.tolist())
-        histories = self.retriever.kinds.adopt(log.histories, log.kinds).renumbered(rows)
-        if (rows < 0).any():
-            notes.warning(
-                f"Skipped {len(log) - len(histories.items):,} events of items that the model "
-                f"does not know, such as {log.items.take(np.flatnonzero(rows < 0)[:1])[0]}. "
-                f"{np.sum(histories.lengths == 0):,} users had no other, and get the fallback."
-            )
-        return self._tables(log.users, histories, request)
+        request = self.request(k, options)
+        return list_tables(self, owners_of(self, log, users, force), request)
 
     def similar_batches(self, k: int = 20, **options: Unpack[Options]) -> Iterator[pl.DataFrame]:
         """Yields `similar` for every item, in pieces. `user` holds the item asked about."""
         each = Histories.of_table(np.arange(len(self.items), dtype=np.int32)[:, None])
-        return self._tables(self.items, each, replace(request_of(k, options), seen="drop"))
+        request = self.request(k, {**options, "seen": "drop"})
+        return list_tables(self, Owners(self.items, each), request)
+
+    @property
+    def stored_rules(self) -> list[str]:
+        """The rules that every list follows, as the command line writes them."""
+        return list(map(str, self.catalog.rules))
+
+    def with_rules(self, where: Where | None) -> Recommender:
+        """Returns the model with rules that every list follows, such as {"in_stock": True}.
+
+        `where` is as for `recommend`. It replaces the stored rules, and {} clears them.
+
+        Raises:
+            InputError: A rule does not suit the catalogue, or no item passes them all.
+        """
+        return replace(self, catalog=self.catalog.with_rules(where))
 
     def with_catalog(self, catalog: Any) -> Recommender:
         """Returns the model with the items, names and attributes of a file or table.
 
         What it does not give stays as it is. Raises InputError if it has none of the model's items.
         """
-        return with_catalog(self, self.catalog.with_source(catalog))
+        return with_catalog(self, self.catalog.with_source(catalog).with_rules(None))
 
     def with_index(self, kind: str = "auto", recall: float = RECALL) -> Recommender:
         """Returns the model under another index.
@@ -296,7 +354,7 @@ class Recommender:
 
     def knows(self, user: Any) -> bool:
         """Returns whether the model has a stored history for this user."""
-        return self.users is not None and bool(self._user_rows([user])[0] >= 0)
+        return self.users is not None and bool(user_rows(self, [user])[0] >= 0)
 
     def drops(self, seen: Seen | None) -> bool:
         """Returns whether a stored history's items are left out of its list."""
@@ -312,64 +370,22 @@ class Recommender:
             )
         return self.users, self.histories
 
-    def resolve(self, asked: Asked, seen: Seen | None) -> Resolved:
-        """Looks up each history's user and items, and applies the seen rule."""
-        offsets, ids, names, times = read_entries([items for items, _ in asked])
-        kinds, users = self.retriever.kinds, any(user is not None for _, user in asked)
-        given = Histories(
-            offsets, self.catalog.rows(ids), times, None if names is None else kinds.numbers(names)
-        )
-        unknown: list[dict[str, None]] = [{} for _ in asked]
-        if len(skipped := (given.items < 0).nonzero()[0]):
-            for owner, at in zip(given.owners[skipped].tolist(), skipped.tolist(), strict=True):
-                unknown[owner][ids[at]] = None
-            given = given.where(given.items >= 0)
-        histories, strangers = given, [False] * len(asked)
-        if users:
-            # No user has the empty id.
-            rows = self._user_rows(["" if user is None else user for _, user in asked])
-            strangers = [
-                user is not None and row < 0
-                for (_, user), row in zip(asked, rows.tolist(), strict=True)
-            ]
-            histories = self.stored()[1].take(rows)
-            histories = self._joined(histories, given) if ids else histories
-        elif times is not None:
-            histories = self._joined(given.take(np.full(len(asked), -1)), given)
-        barred = histories if self.drops(seen) else given if ids and seen is None else None
-        return Resolved(histories, barred, list(map(list, unknown)), strangers)
-
     def retriever_for(self, seen: Seen | None) -> Retriever:
         return self.retriever.keeping_targets() if seen == "keep" else self.retriever
-
-    def _joined(self, earlier: Histories, given: Histories) -> Histories:
-        """Appends the events of a request, after giving both sides the same columns."""
-        if earlier.kinds is not None or given.kinds is not None:
-            earlier, given = map(self.retriever.kinds.filled, (earlier, given))
-        if earlier.times is None or given.times is None:
-            times = None if earlier.times is None else np.full(len(given.items), NO_TIME)
-            given = replace(given, times=times)
-        both = earlier.then(given)
-        return both if self.record.choices.time else replace(both, times=None)
-
-    def _user_rows(self, users: Ids) -> Ints:
-        return self.stored()[0].find(as_ids(users, "user"), self.record.choices.verbatim_users)
 
     def _unusable(self, histories: Histories) -> Mask:
         usable = (channel.usable(histories).offsets for channel in self.retriever.channels)
         offsets = sum(usable, np.zeros(1, int))
         return np.asarray(offsets[1:] == offsets[:-1])
 
-    def _tables(
-        self, owners: Vocabulary, histories: Histories, request: Request
-    ) -> Iterator[pl.DataFrame]:
-        k, order = min(request.k, len(self.items)), owners.natural_order()
-        drop_seen, retriever = self.drops(request.seen), self.retriever_for(request.seen)
-        allowed = self.catalog.allowed(request)
-        for part in batches(histories.lengths[order], k):
-            rows = order[part]
-            lists = retriever.top_k(histories.take(rows), k, drop_seen=drop_seen, allowed=allowed)
-            yield lists_table(lists, owners.take(rows), self.catalog, retriever.sources)
+    @cached_property
+    def _likeness(self) -> Likeness:
+        return Likeness(self.catalog, self.retriever.channels, self.histories)
+
+    @cached_property
+    def _common_likeness(self) -> Likeness:
+        """A measure that is the same for every model of one log, if the log is stored."""
+        return self._likeness if self.users is None else replace(self._likeness, channels=[])
 
 
 def load(path: str | os.PathLike[str], *, verify: bool = False) -> Recommender:

@@ -1,5 +1,6 @@
 """The one path from histories to lists. Early stopping, evaluation and serving all take it."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -12,13 +13,14 @@ from matchstage.data.outliers import UsualTimes, without_strays
 from matchstage.errors import InputError
 from matchstage.index.base import NO_ITEM, Top
 from matchstage.index.batches import split_for_threads
-from matchstage.index.filters import Allowed, Filter
+from matchstage.index.filters import Allowed, Filter, both_barred
 from matchstage.machine import in_parallel
 from matchstage.ragged import Ragged
 from matchstage.recommender.blend import Blend
-from matchstage.recommender.candidates import MOST_CHANNELS, retrieve
+from matchstage.recommender.candidates import MOST_CHANNELS, Candidates, retrieve, unfiltered
 from matchstage.recommender.channel import Channel, popular_channel
-from matchstage.recommender.selecting import Lists, filled, select
+from matchstage.recommender.selecting import Lists, fill, select
+from matchstage.recommender.shaping import Shape, continued
 from matchstage.storage import large
 from matchstage.storage.parts import saved
 
@@ -77,26 +79,42 @@ class Retriever:
     def top_k(
         self, histories: Histories, k: int, *, drop_seen: bool = False,
         barred: Ragged | None = None, allowed: Allowed | None = None,
+        excluded: Ragged | None = None, shape: Shape | None = None,
     ) -> Lists:  # fmt: skip
         """Returns the top k for each history. Every item of the histories must be known.
 
         `drop_seen` bars each history's own items. `barred` bars just some of its events instead.
+        `excluded` has more items to leave out of each list, which are not its history's.
         """
         large.check_unchanged(self.popularity)
-        k, prepared = (
-            min(k, len(self)),
-            self.prepared(histories, histories if drop_seen else barred),
-        )
+        k = min(k, len(self))
+        prepared = self.prepared(histories, histories if drop_seen else barred)
 
         def for_part(part: Ints) -> Lists:
-            return self._lists(
-                prepared if len(part) == len(histories) else prepared.take(part), k, allowed
+            own = prepared if len(part) == len(histories) else prepared.take(part)
+            left_out = (
+                own.barred if excluded is None else both_barred(own.barred, excluded.take(part))
             )
+            where = Filter(allowed, left_out)
+            if shape is None:
+                lists = self._own_lists(own, k, where)
+            else:
+                nothing = Top.empty(len(part), k).rows
+                lists = self._shaped(self._own_lists, own, nothing, where, shape)
+            self._fill(lists, own, where, shape)
+            return lists
 
         parts = in_parallel(for_part, split_for_threads(len(histories)))
         return (
             parts[0] if len(parts) == 1 else Lists(*map(np.concatenate, zip(*parts, strict=True)))
         )
+
+    def described(self, histories: Histories, rows: Ints, drop_seen: bool) -> Candidates:
+        """Returns the combiner's features of the items in `rows`, which is (histories, count)."""
+        assert self.blend is not None
+        histories, barred, _ = self.prepared(histories, histories if drop_seen else None)
+        retrieved = retrieve(self.channels, histories, 1, Filter(None, barred), rows)
+        return self.blend.describe(self.channels, histories, retrieved)
 
     def prepared(self, histories: Histories, barred: Ragged | None) -> Prepared:
         """Applies the model's rules on stray times and on kinds of event."""
@@ -107,7 +125,7 @@ class Retriever:
         liked = self.kinds.liked(histories)
         if self.kinds.drops_targets and not dropping.all():
             finished = self.kinds.finished(histories, liked)
-            barred = finished if barred is None else finished.followed_by(barred.bare)
+            barred = both_barred(barred, finished)
         return Prepared(liked, barred, dropping)
 
     def with_items(self, logged: int, items: int) -> Retriever:
@@ -123,36 +141,48 @@ class Retriever:
             else self
         )
 
-    def _lists(self, prepared: Prepared, k: int, allowed: Allowed | None) -> Lists:
-        histories, where = prepared.histories, Filter(allowed, prepared.barred)
+    def _own_lists(self, prepared: Prepared, k: int, where: Filter) -> Lists:
+        """Returns the best k of what the channels find, which may be fewer."""
+        histories = prepared.histories
         if self.blend is None:
-            lists, found = (
-                Lists.empty(len(histories), k),
-                self.channels[0].search(histories, k, where),
-            )
+            lists = Lists.empty(len(histories), k)
+            found = self.channels[0].search(histories, k, where)
             lists.rows[found.rows], lists.scores[found.rows] = found.top
             lists.found[:] = 1
-        else:
-            retrieved = retrieve(self.channels, histories, k, where)
-            candidates = self.blend.describe(self.channels, histories, retrieved)
-            scores = self.blend.score(candidates, prepared.dropping)
-            lists = select(candidates, scores, k)
-        self._fill(lists, histories, where)
-        return lists
+            return lists
+        retrieved = retrieve(self.channels, histories, k, where)
+        if where.allowed is not None or where.barred is not prepared.barred:
+            retrieved = unfiltered(self.channels, retrieved, prepared.barred)
+        candidates = self.blend.describe(self.channels, histories, retrieved)
+        return select(candidates, self.blend.score(candidates, prepared.dropping), k)
 
-    def _fill(self, lists: Lists, histories: Histories, where: Filter) -> None:
+    def _popular(self, prepared: Prepared, k: int, where: Filter) -> Top:
+        blank = self.fallback.encoder.encode(prepared.histories)
+        return self.fallback.index.search(blank, k, where)
+
+    def _shaped(
+        self, search: Callable[[Prepared, int, Filter], Lists], prepared: Prepared, earlier: Ints,
+        where: Filter, shape: Shape,
+    ) -> Lists:  # fmt: skip
+        def of_queries(queries: Ints, depth: int, where: Filter) -> Lists:
+            whole = len(queries) == len(prepared.histories)
+            return search(prepared if whole else prepared.take(queries), depth, where)
+
+        return continued(of_queries, earlier, where, shape, len(self))
+
+    def _fill(self, lists: Lists, prepared: Prepared, where: Filter, shape: Shape | None) -> None:
         """Fills the short lists from the fallback, in place."""
-        rows, scores, sources, found = lists
-        if not len(short := (rows[:, -1] == NO_ITEM).nonzero()[0]):
+        if not len(short := (lists.rows[:, -1] == NO_ITEM).nonzero()[0]):
             return
-        missing, own = rows == NO_ITEM, Top(rows[short], scores[short])
-        barred = Ragged.of_table(own.rows)
-        if where.barred is not None:
-            barred = barred.followed_by(where.barred.bare.take(short))
-        blank = self.fallback.encoder.encode(histories.take(short))
-        popular = self.fallback.index.search(blank, rows.shape[1], Filter(where.allowed, barred))
-        rows[short], scores[short] = filled(own, popular)
-        sources[missing], found[missing] = len(self.channels), 1 << len(self.channels)
+        if len(short) < len(lists.rows):
+            prepared, where = prepared.take(short), where.take(short)
+        if shape is None:
+            popular = self._popular(prepared, lists.rows.shape[1], where)
+        else:
+            own = lists.rows[short]
+            more = self._shaped(lambda *a: Lists.of(self._popular(*a)), prepared, own, where, shape)
+            popular = Top(more.rows, more.scores)
+        fill(lists, short, *popular, len(self.channels))
 
 
 def batches(lengths: Ints, k: int) -> list[Ints]:

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from matchstage.arrays import Floats, Ints
+from matchstage.hashing import VACANT, new_hash_set, slot
 from matchstage.index.base import NO_ITEM, Top
 from matchstage.index.kernels.ordering import write_best
 from matchstage.kernels import kernel
@@ -23,8 +24,12 @@ class Lists(NamedTuple):
 
     @classmethod
     def empty(cls, batch: int, k: int) -> Lists:
-        shape = batch, k
-        return cls(*Top.empty(*shape), np.zeros(shape, np.uint8), np.zeros(shape, np.int64))
+        return cls.of(Top.empty(batch, k))
+
+    @classmethod
+    def of(cls, top: Top) -> Lists:
+        shape = top.rows.shape
+        return cls(*top, np.zeros(shape, np.uint8), np.zeros(shape, np.int64))
 
 
 def select(candidates: Candidates, scores: Floats, k: int) -> Lists:
@@ -36,19 +41,24 @@ def select(candidates: Candidates, scores: Floats, k: int) -> Lists:
     return lists
 
 
-def filled(own: Top, popular: Top) -> Top:
-    """Continues each list with popular items, which are scored below its own."""
-    counts = (own.rows != NO_ITEM).sum(1, keepdims=True)
-    lowest = np.take_along_axis(own.scores, np.maximum(counts - 1, 0), 1)
-    lowest = np.where(counts > 0, lowest, 0)
-    # A popular score is at most 1. The gap grows with the scores so that float32 keeps it.
-    below = lowest - np.maximum(np.abs(lowest), 1) * (2 - popular.scores)
-    scores = np.where(counts > 0, below, popular.scores)
-    places = np.arange(own.rows.shape[1]) - counts
-    return Top(
-        np.where(places < 0, own.rows, np.take_along_axis(popular.rows, places, 1)),
-        np.where(places < 0, own.scores, np.take_along_axis(scores, places, 1)),
-    )
+@kernel
+def fill(lists: Lists, short: Ints, popular: Ints, shares: Floats, source: int) -> None:
+    """Continues the `short` lists with the popular items that they lack, scored below their own."""
+    k = lists.rows.shape[1]
+    for at, query in enumerate(short):
+        slots, own = new_hash_set(k), 0
+        while own < k and lists.rows[query, own] != NO_ITEM:
+            slots[slot(slots, lists.rows[query, own])] = lists.rows[query, own]
+            own += 1
+        lowest, count = lists.scores[query, max(own - 1, 0)], own
+        for rank, item in enumerate(popular[at]):
+            share = shares[at, rank]
+            if count < k and item != NO_ITEM and slots[slot(slots, item)] == VACANT:
+                # A share is at most 1. The gap grows with the scores so that float32 keeps it.
+                below = lowest - max(abs(lowest), np.float32(1)) * (np.float32(2) - share)
+                lists.rows[query, count], lists.scores[query, count] = item, below if own else share
+                lists.sources[query, count], lists.found[query, count] = source, 1 << source
+                count += 1
 
 
 @kernel

@@ -9,11 +9,14 @@ import numpy as np
 
 from matchstage.errors import InputError
 from matchstage.recommender.recommender import Recommender
-from matchstage.recommender.request import Request
+from matchstage.recommender.request import OPTIONS, Request
+from matchstage.recommender.resolving import user_rows
 from matchstage.recommender.results import Hits, Interest
 from matchstage.serve import schema
 from matchstage.serve.schema import Refusal
 from matchstage.serve.search import matching
+
+NO_HISTORIES = "This model was saved without histories, so it knows no users."
 
 
 class Answers:
@@ -30,6 +33,7 @@ class Answers:
         whose: list[dict[str, Any]] = [{}, {"items": item}, *({"user": user} for user in users)]
         for filters in ({"seen": "keep"}, {"seen": "drop", "exclude": item}, {"only": item}):
             self.lists([schema.Recommend.model_construct(**one, **filters) for one in whose])
+        self.lists([schema.Recommend.model_construct(items=item, variety=0.5)])
         self.search(schema.Search(q="a"))
 
     def lists(self, requests: Sequence[schema.Recommend]) -> list[schema.Listed]:
@@ -50,10 +54,16 @@ class Answers:
                     self.model.retriever.kinds.numbers([entry.event])
                 except InputError as error:
                     return Refusal(422, str(error), f"{place}items.{at}.event")
+        catalog = self.model.catalog
+        for name, check in (("where", catalog.on_offer), ("max_per", catalog.caps)):
+            try:
+                if rules := vars(request).get(name):
+                    check(rules)
+            except InputError as error:
+                return Refusal(422, f"{place}{name}: {error}", f"{place}{name}")
         if request.user is None or self.model.users is not None:
             return None
-        message = "This model was saved without histories, so it knows no users. Send items."
-        return Refusal(409, message, f"{place}user")
+        return Refusal(409, f"{NO_HISTORIES} Send items.", f"{place}user")
 
     def check(self, request: schema.Whose, place: str = "") -> None:
         if refusal := self.refusal(request, place):
@@ -81,26 +91,53 @@ class Answers:
             {key: part for key, part in reason._asdict().items() if part is not None}
             for reason in found.reasons
         ]
-        return schema.Explained(
+        answer = schema.Explained(
             item=found.item,
             score=found.score,
             reasons=reasons,
             unknown=found.unknown,
             unknown_user=found.unknown_user,
         )
+        if self.model.items.new:
+            answer["new"] = found.new
+        return answer
 
     def interests(self, request: schema.Interests) -> schema.Tastes:
         self.check(request)
         if not self._has_interests:
             raise Refusal(409, "This model makes no matrix, so it has no interests.")
-        asked, options = (request.entries, request.user), Request(**request.options)
+        options = Request(**{name: value for name, value in request if name in OPTIONS})
+        asked = request.entries, request.user
         found, unknown = self.model.interests_of(asked, options, request.count)
-        return {"interests": list(map(_interest, found)), "unknown": unknown}
+        answer = schema.Tastes(interests=list(map(_interest, found)), unknown=unknown)
+        if warnings := self.model.catalog.on_offer(options.where).warnings:
+            answer["warnings"] = warnings
+        return answer
+
+    def user(self, id_: str, request: schema.User) -> schema.Stored:
+        """Returns a user's latest stored events, oldest first."""
+        model = self.model
+        if model.histories is None:
+            raise Refusal(409, NO_HISTORIES, "id")
+        if (rows := user_rows(model, [id_]))[0] < 0:
+            raise Refusal(404, "id: the model has no history for this user.", "id")
+        total = int(np.diff(ends := model.histories.offsets[rows[0] : rows[0] + 2])[0])
+        latest = model.histories.spans(
+            ends[1:] - (count := min(request.k, total)), np.full(1, count)
+        )
+        events: list[Any] = [{"item": item} for item in model.items.take(latest.items)]
+        _with(events, "name", model.catalog.names_of(latest.items))
+        if latest.kinds is not None:
+            _with(events, "event", map(model.retriever.kinds.names.get, latest.kinds.tolist()))
+        if latest.times is not None:
+            times = np.datetime_as_string(latest.times.astype("datetime64[us]"), timezone="UTC")
+            _with(events, "time", [time.replace(".000000", "") for time in times.tolist()])
+        return {"user": model.stored()[0].take(rows)[0], "total": total, "events": events}
 
     def search(self, request: schema.Search) -> schema.Found:
         rows = matching(self.model, request.q, request.k)
         entries = [{"item": item} for item in self.model.items.take(rows)]
-        return {"items": _with_names(entries, self.model.catalog.names_of(rows))}
+        return {"items": _with(entries, "name", self.model.catalog.names_of(rows))}
 
     def about(self) -> schema.About:
         model, kinds = self.model, self.model.retriever.kinds
@@ -109,31 +146,39 @@ class Answers:
             "sha256": self.sha256,
             "channels": model.retriever.sources[:-1],
             "items": len(model.items),
+            "new_items": model.items.new,
             "users": len(model.users or ()),
             "excluded": len(model.catalog.banned),
             "seen": model.record.seen,
             "kinds": {name: kinds.role(name) for name in kinds.names.values()},
             "interests": self._has_interests,
+            "columns": model.catalog.column_types,
+            "rules": model.stored_rules,
         }
 
 
 def _listed(hits: Hits) -> schema.Listed:
     each = zip(hits.items, hits.scores, hits.channels, strict=True)
     entries = [{"item": item, "score": score, "channel": by} for item, score, by in each]
-    return {
-        "items": _with_names(entries, hits.names),
+    _with(entries, "name", hits.names)
+    answer: schema.Listed = {
+        "items": _with(entries, "new", hits.marks_new and hits.new),
         "unknown": hits.unknown,
         "fallback": hits.fallback,
         "unknown_user": hits.unknown_user,
     }
+    if hits.warnings:
+        answer["warnings"] = hits.warnings
+    return answer
 
 
 def _interest(one: Interest) -> schema.Interest:
     entries = [{"item": i, "score": s} for i, s in zip(one.items, one.scores, strict=True)]
-    return {"weight": one.weight, "share": one.share, "items": _with_names(entries, one.names)}
+    return {"weight": one.weight, "share": one.share, "items": _with(entries, "name", one.names)}
 
 
-def _with_names(entries: list[Any], names: Any) -> list[Any]:
-    for entry, name in zip(entries, names or (), strict=False):
-        entry["name"] = name
+def _with(entries: list[Any], field: str, values: Any) -> list[Any]:
+    """Gives each entry its value, if there are any."""
+    for entry, value in zip(entries, values or (), strict=False):
+        entry[field] = value
     return entries

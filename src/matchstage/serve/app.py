@@ -4,7 +4,6 @@ import logging
 import time
 import traceback
 from collections.abc import Awaitable, Callable
-from functools import lru_cache
 from importlib.resources import files
 from typing import Any, get_origin
 from urllib.parse import parse_qs
@@ -12,11 +11,12 @@ from urllib.parse import parse_qs
 from pydantic import ValidationError
 from pydantic_core import to_json
 
-from matchstage.serve import access, metrics, schema
+from matchstage.errors import InputError
+from matchstage.serve import access, metrics, rule_schema, schema
 from matchstage.serve.answers import Answers
 from matchstage.serve.bodies import LARGEST_BODY, BodyReader, Receive
 from matchstage.serve.queues import ListQueue, SlowQueue, overloaded
-from matchstage.serve.routes import ROUTES, Route, openapi
+from matchstage.serve.routes import ROUTES, USERS, USERS_PREFIX, Route, openapi
 from matchstage.serve.schema import Refusal
 from matchstage.serve.worker_state import Subscriber
 
@@ -25,6 +25,8 @@ MOST_BYTES_IN_FLIGHT = 16 * LARGEST_BODY
 """A request is in flight from when its whole body has arrived until it is answered."""
 SMALL_BYTES, SMALL_K = 2**16, 1_000
 """A request for a list within both limits is ranked on the event loop, in a batch."""
+SHAPED_K = 100
+"""The same limit under caps or variety, which take more work for each item."""
 SECURITY_POLICY = b"default-src 'self'; img-src data:; base-uri 'none'; frame-ancestors 'none'"
 HEADERS_BY_STATUS = {401: (b"www-authenticate", b"Bearer"), 503: (b"retry-after", b"1")}
 
@@ -40,6 +42,8 @@ class App:
         # A long history takes seconds to explain, so explanations have their own queue.
         self._explain_queue = SlowQueue()
         self._bodies, self._in_flight, self._bytes_in_flight = BodyReader(), 0, 0
+        self._document = "", b""
+        """The checksum of a model, and its OpenAPI document."""
         page = files(__package__) / "page"
         self._static = {f"/{file.name}": file.read_bytes() for file in page.iterdir()}
         self._static["/"] = self._static["/page.html"]
@@ -48,9 +52,11 @@ class App:
     async def __call__(
         self, scope: dict[str, Any], receive: Receive, send: Callable[[Any], Awaitable[None]]
     ) -> None:
-        started, route, status = time.perf_counter(), ROUTES.get(path := scope["path"]), 200
+        # Logs and metrics get the route's name, and never a user's id.
+        path = USERS if scope["path"].startswith(USERS_PREFIX) else scope["path"]
+        started, route, status = time.perf_counter(), ROUTES.get(path), 200
         try:
-            body = await self._answer(scope, route, receive)
+            body = await self._answer(scope, path, receive)
         except Refusal as refusal:
             status, body = refusal.status, to_json(refusal.problem)
         except Exception as error:
@@ -63,8 +69,8 @@ class App:
         await send({"type": "http.response.start", "status": status, "headers": headers})
         await send({"type": "http.response.body", "body": body})
 
-    async def _answer(self, scope: dict[str, Any], route: Route | None, receive: Receive) -> bytes:
-        path, method, headers = scope["path"], scope["method"], dict(scope["headers"])
+    async def _answer(self, scope: dict[str, Any], path: str, receive: Receive) -> bytes:
+        route, method, headers = ROUTES.get(path), scope["method"], dict(scope["headers"])
         if self._on_loopback:
             access.check_host(headers)
         if route is None:
@@ -89,10 +95,10 @@ class App:
         try:
             if size <= SMALL_BYTES and path in ("/recommend", "/similar"):
                 request = _parse(route, text)
-                if request.k <= SMALL_K:
+                if request.k <= (SHAPED_K if request.max_per or request.variety else SMALL_K):
                     return to_json(await self._list_queue(request))
             queue = self._explain_queue if path == "/explain" else self._slow_queue
-            return await queue(self._answer_slow, route, text)
+            return await queue(self._answer_slow, route, text, scope["path"])
         finally:
             self._in_flight -= 1
             self._bytes_in_flight -= size
@@ -105,7 +111,7 @@ class App:
         lists = iter(_rank_and_count(answers, valid))
         return [refusal or next(lists) for refusal in refusals]
 
-    def _answer_slow(self, route: Route, text: bytes) -> bytes:
+    def _answer_slow(self, route: Route, text: bytes, path: str) -> bytes:
         answers = self._served.answers
         match request := _parse(route, text):
             case schema.Interests():
@@ -116,25 +122,25 @@ class App:
             case schema.Batch():
                 answers.check_batch(request)
                 return to_json({"results": _rank_and_count(answers, request.requests)})
+            case schema.User():
+                return to_json(answers.user(path.removeprefix(USERS_PREFIX), request))
             case schema.Explain():
                 return to_json(answers.explain(request))
         return to_json(answers.search(request))
 
     def _describe(self, path: str) -> bytes:
-        about = self._served.answers.about()
+        about = (answers := self._served.answers).about()
         if path == "/openapi.json":
-            return _document(bool(self._key), *about["kinds"])
+            if self._document[0] != answers.sha256:
+                document = openapi(bool(self._key), list(about["kinds"]), answers.model.catalog)
+                self._document = answers.sha256, to_json(document)
+            return self._document[1]
         return to_json(about) if path == "/model" else metrics.exposition(self._served.state, about)
 
 
 def _rank_and_count(answers: Answers, requests: list[schema.Recommend]) -> list[schema.Listed]:
     metrics.count_lists(requests, lists := answers.lists(requests))
     return lists
-
-
-@lru_cache(maxsize=1)
-def _document(needs_key: bool, *kinds: str) -> bytes:
-    return to_json(openapi(needs_key, list(kinds)))
 
 
 def _parse(route: Route, text: bytes) -> Any:
@@ -144,14 +150,22 @@ def _parse(route: Route, text: bytes) -> Any:
             return kind.model_validate_json(text)
         query = parse_qs(text.decode(), keep_blank_values=True, errors="strict")
         lists = [name for name, f in kind.model_fields.items() if get_origin(f.annotation) is list]
-        request = kind.model_validate(
-            {k: v if k in lists or v[1:] else v[0] for k, v in query.items()}
-        )
+        request = kind.model_validate({k: _value(k, v, k in lists) for k, v in query.items()})
     except ValidationError as error:
         raise Refusal.of(error.errors(include_input=False, include_url=False)) from None
     except UnicodeError:
         raise Refusal(400, "query: it is not UTF-8.", "query") from None
     return request.as_recommend() if isinstance(request, schema.Similar) else request
+
+
+def _value(name: str, texts: list[str], is_list: bool) -> Any:
+    """Returns a field's value from its texts in a URL."""
+    if name not in schema.RULE_OPTIONS:
+        return texts if is_list or texts[1:] else texts[0]
+    try:
+        return rule_schema.from_url(name, texts)
+    except InputError as error:
+        raise Refusal(422, f"{name}: {error}", name) from None
 
 
 def _headers(route: Route | None, status: int, size: int) -> list[tuple[bytes, bytes]]:

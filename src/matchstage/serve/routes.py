@@ -5,7 +5,8 @@ from typing import Any, NamedTuple
 from pydantic import TypeAdapter
 
 from matchstage import __version__
-from matchstage.serve import schema
+from matchstage.recommender.catalog import Catalog
+from matchstage.serve import rule_schema, schema
 
 
 class Route(NamedTuple):
@@ -21,6 +22,8 @@ class Route(NamedTuple):
     """Whether it needs no API key, because it reveals nothing about the model."""
 
 
+USERS_PREFIX = "/users/"
+USERS = USERS_PREFIX + "{id}"
 ROUTES = {
     "/recommend": Route("POST", "The top k items for a history", schema.Recommend, schema.Listed),
     "/recommend/batch": Route("POST", "Several lists, in order", schema.Batch, schema.Results),
@@ -28,6 +31,7 @@ ROUTES = {
     "/explain": Route("POST", "Why an item is recommended", schema.Explain, schema.Explained),
     "/interests": Route("POST", "A session's separate interests", schema.Interests, schema.Tastes),
     "/items": Route("GET", "Search the catalogue", schema.Search, schema.Found),
+    USERS: Route("GET", "A user's latest stored events", schema.User, schema.Stored),
     "/model": Route("GET", "What is being served", answer=schema.About),
     "/metrics": Route("GET", "Prometheus metrics", answer=str, media="text/plain"),
     "/health": Route("GET", "Liveness", answer=schema.Status, public=True),
@@ -37,10 +41,14 @@ ROUTES = {
     "/page.css": Route("GET", "The page's style", media="text/css", public=True),
     "/page.js": Route("GET", "The page's script", media="text/javascript", public=True),
 }
+RULE_SCHEMAS = {
+    "where": {"$ref": "#/components/schemas/Where"},
+    "max_per": {"$ref": "#/components/schemas/MaxPer"},
+}
 REFUSALS = {
     400: "Malformed JSON, or a Host that is not this machine's",
     401: "The API key is missing or wrong",
-    404: "The item is unknown",
+    404: "The item or the user is unknown",
     408: "The body did not arrive in time",
     409: "This model cannot answer that",
     413: "The body is too large",
@@ -49,7 +57,7 @@ REFUSALS = {
 }
 
 
-def openapi(needs_key: bool, event_kinds: list[str]) -> dict[str, Any]:
+def openapi(needs_key: bool, event_kinds: list[str], catalog: Catalog) -> dict[str, Any]:
     """Returns the OpenAPI document."""
     documented = {path: route for path, route in ROUTES.items() if route.answer}
     bodies = [route.request for route in documented.values() if route.method == "POST"]
@@ -61,6 +69,10 @@ def openapi(needs_key: bool, event_kinds: list[str]) -> dict[str, Any]:
     # The document needs no key, so it says nothing of a model that does.
     if not needs_key:
         definitions["$defs"]["Entry"]["properties"]["event"]["anyOf"][0] = {"enum": event_kinds}
+    definitions["$defs"] |= rule_schema.schemas(None if needs_key else catalog)
+    for body in definitions["$defs"].values():
+        for name in RULE_SCHEMAS.keys() & body.get("properties", {}) if "title" in body else ():
+            body["properties"][name] |= RULE_SCHEMAS[name]
 
     def content(kind: Any, media: str = "application/json") -> dict[str, Any]:
         return {"content": {media: {"schema": found[kind, "validation"]}}}
@@ -79,9 +91,12 @@ def openapi(needs_key: bool, event_kinds: list[str]) -> dict[str, Any]:
             query = route.request.model_json_schema()
             required = query.get("required", ())
             entry["parameters"] = [
-                {"name": name, "in": "query", "required": name in required, "schema": field}
+                {"name": name, "in": "query", "required": name in required} | _typed(name, field)
                 for name, field in query["properties"].items()
             ]
+        if route is ROUTES[USERS]:
+            text = {"type": "string"}
+            entry["parameters"] += [{"name": "id", "in": "path", "required": True, "schema": text}]
         return entry | ({"security": [{"key": []}]} if needs_key and not route.public else {})
 
     return {
@@ -93,3 +108,11 @@ def openapi(needs_key: bool, event_kinds: list[str]) -> dict[str, Any]:
             "securitySchemes": {"key": {"type": "http", "scheme": "bearer"}},
         },
     }
+
+
+def _typed(name: str, field: dict[str, Any]) -> dict[str, Any]:
+    """Returns how a URL holds a parameter. Rules are written as JSON."""
+    if name not in RULE_SCHEMAS:
+        return {"schema": field}
+    content = {"application/json": {"schema": RULE_SCHEMAS[name]}}
+    return {"description": field["description"], "content": content}

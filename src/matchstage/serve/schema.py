@@ -17,6 +17,7 @@ from pydantic import (
 
 from matchstage.recommender.entries import with_dashes
 from matchstage.recommender.request import OPTIONS, Seen
+from matchstage.serve.rule_schema import checked_caps, checked_rules
 
 LONGEST_LIST = OPTIONS["k"].metadata["most"]
 LONGEST_HISTORY = 20_000
@@ -47,6 +48,11 @@ def _time(value: Any) -> Any:
 Id = Annotated[str, WithJsonSchema({"type": ["string", "number"]})]
 Count = Annotated[int, Field(ge=1, le=LONGEST_LIST)]
 StrictCount = Annotated[Count, BeforeValidator(_number)]
+RULE_OPTIONS = {
+    "where": Annotated[Any, BeforeValidator(checked_rules)],
+    "max_per": Annotated[Any, BeforeValidator(checked_caps)],
+}
+"""Their schemas depend on the model's columns, so `openapi` fills them in."""
 
 
 class Request(BaseModel):
@@ -66,8 +72,10 @@ def _options(names: Iterable[str], *, in_url: bool = False) -> Any:
             kind, default, meaning = list[str], [], "One id each time. " + meaning.split(". ")[0]
         elif ids:
             kind = Annotated[list[Id], Field(max_length=most, fail_fast=True)] | None
-        elif kind is int:
-            kind = Annotated[int, Field(ge=1, le=most)]
+        elif name in RULE_OPTIONS:
+            kind, default = RULE_OPTIONS[name], None
+        elif kind in (int, float):
+            kind = Annotated[kind, Field(ge=1, le=most) if kind is int else Field(ge=0, le=1)]
             kind = kind if in_url else Annotated[kind, BeforeValidator(_number)]
         fields[name] = kind, Field(default, description=meaning)
     return create_model("Options", __base__=Request, **fields)
@@ -117,7 +125,7 @@ class Explain(_options(["seen"]), Whose):  # type: ignore[misc]
     k: StrictCount = 10
 
 
-class Interests(Recommend):
+class Interests(_options(["seen", "exclude", "only", "where"]), Whose):  # type: ignore[misc]
     k: StrictCount = 5
     count: Annotated[int, Field(ge=1, le=32), BeforeValidator(_number)] = 3
 
@@ -137,6 +145,11 @@ class Search(Request):
     k: Count = 20
 
 
+class User(Request):
+    k: Count = 100
+    """The most events to give."""
+
+
 class Named(TypedDict):
     item: str
     name: NotRequired[str]
@@ -148,6 +161,7 @@ class Scored(Named):
 
 class Hit(Scored):
     channel: str
+    new: NotRequired[bool]
 
 
 class Listed(TypedDict):
@@ -155,6 +169,7 @@ class Listed(TypedDict):
     unknown: list[str]
     fallback: bool
     unknown_user: bool
+    warnings: NotRequired[list[str]]
 
 
 class Results(TypedDict):
@@ -169,6 +184,7 @@ class Reason(Named):
 class Explained(TypedDict):
     item: str
     score: float | None
+    new: NotRequired[bool]
     reasons: list[Reason]
     unknown: list[str]
     unknown_user: bool
@@ -183,6 +199,18 @@ class Interest(TypedDict):
 class Tastes(TypedDict):
     interests: list[Interest]
     unknown: list[str]
+    warnings: NotRequired[list[str]]
+
+
+class Event(Named):
+    event: NotRequired[str]
+    time: NotRequired[str]
+
+
+class Stored(TypedDict):
+    user: str
+    total: int
+    events: list[Event]
 
 
 class Found(TypedDict):
@@ -194,11 +222,14 @@ class About(TypedDict):
     sha256: str
     channels: list[str]
     items: int
+    new_items: int
     users: int
     excluded: int
     seen: Seen
     kinds: dict[str, str]
     interests: bool
+    columns: dict[str, str]
+    rules: list[str]
 
 
 class Status(TypedDict):
@@ -223,4 +254,6 @@ class Refusal(Exception):
         parts = [part for part in fault["loc"] if part not in ("Entry", "str")]
         field = ".".join(str(part)[:60] for part in parts) or "body"
         status = 400 if fault["type"] == "json_invalid" else 422
-        return cls(status, f"{field}: {fault['msg']}.", field)
+        return cls(
+            status, f"{field}: {fault['msg'].removeprefix('Value error, ').rstrip('.')}.", field
+        )

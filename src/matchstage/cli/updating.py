@@ -18,6 +18,7 @@ from matchstage.cli.options import (
     reads_catalog,
     reads_logs,
 )
+from matchstage.cli.request import StoredRules, stored_rules
 from matchstage.data.reading.files import CatalogFile
 from matchstage.errors import InputError
 from matchstage.machine import limited_to
@@ -34,16 +35,21 @@ def update(
     forget: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Erase these users: one id a line.")
     ] = None,
+    keep: Annotated[
+        str | None,
+        typer.Option(metavar="TIME", help="Erase events this much older than the newest: 365d."),
+    ] = None,
+    where: StoredRules = None,
     threads: Threads = None,
     device: Device = "cpu",
     *,
     catalog: CatalogFile | None,
     reading: Reading,
 ) -> None:
-    """Add new events to a model, or erase users from it. -o may name the model itself."""
+    """Give a model new events, a catalogue or rules, or erase from it. -o may name the model."""
     started = time.monotonic()
-    if log is None and forget is None and catalog is None:
-        raise InputError("Give a LOG of new events, or --forget FILE.")
+    if not (log or catalog or where or keep or forget):
+        raise InputError("Give a LOG of new events, or --catalog, --where, --keep or --forget.")
     check_output(output, log, forget, catalog)
     with limited_to(threads):
         import matchstage as ms
@@ -55,10 +61,11 @@ def update(
             events = unless_empty(lambda: reading.read(log, old.record.choices), reading.force)
         if forget:
             users = read_id_list(forget, old.stored()[0], reading.encoding, "user")
-        updated = ms.update(old, events, forget=users, force=reading.force, device=device)
-        named = updated.with_catalog(catalog) if catalog else updated
-        same = updated is old and named.catalog.same_as(old.catalog)
-        if same and output.exists() and output.samefile(model):
+        updated = ms.update(
+            old, events, catalog=catalog, where=stored_rules(where), keep=keep, forget=users,
+            force=reading.force, device=device,
+        )  # fmt: skip
+        if updated is old and output.exists() and output.samefile(model):
             notes.info(f"{output} was not rewritten.")
         else:
-            save(named, output, False, started)
+            save(updated, output, False, started)

@@ -1,4 +1,4 @@
-"""Adds new events to a stored log, or erases users from it."""
+"""Adds new events to a stored log, and erases users or old events from it."""
 
 from dataclasses import replace
 
@@ -11,6 +11,7 @@ from matchstage.data.histories import DAY
 from matchstage.data.interactions import Interactions
 from matchstage.data.kinds import PLAIN, Kinds, key_of
 from matchstage.data.outliers import UsualTimes, strays
+from matchstage.data.recency import newest
 from matchstage.data.vocabulary import Vocabulary
 from matchstage.errors import InputError
 
@@ -18,6 +19,7 @@ MAX_GAP_DAYS = 7_300
 MANY_EVENTS = 50
 """Fewer events than this can look like a mistake by chance, so they are not judged."""
 EXPORT_SHARE = 0.8
+MOST_EXPIRED_SHARE = 0.9
 MIN_KNOWN_RATIO = 0.1
 """New events must name known items more than this share as often as the log's latest events did."""
 
@@ -126,13 +128,16 @@ def unordered_digest(log: Interactions) -> str:
     return digest(log.users.keys, log.items.keys, pairs, by_kind)
 
 
-def check_ids(old: Interactions, new: Interactions) -> None:
-    """Raises InputError if the ids of `new` seem to be in another format than those of `old`."""
+def check_ids(old: Interactions, new: Interactions, items: Vocabulary) -> None:
+    """Raises InputError if the ids of `new` seem to be in another format than the model's.
+
+    `items` are those of its catalogue, with or without events.
+    """
     if len(new) < MANY_EVENTS:
         return
     fix = "Correct the ids, or pass --force if they really are new."
     roles = (
-        ("item", old.items, new.items.tolist(), new.histories.items),
+        ("item", items, new.items.tolist(), new.histories.items),
         ("user", old.users, new.users.tolist(), new.histories.owners),
     )
     for role, known, ids, rows in roles:
@@ -145,7 +150,7 @@ def check_ids(old: Interactions, new: Interactions) -> None:
                 f"like {known.take(np.zeros(1, int))[0][:40]!r}. {fix}"
             )
         if unknown.mean() > 0.5:
-            similar = _nearly_in(ids, known)
+            similar = nearly_in(ids, known)
             if (respelled := unknown & similar[rows]).mean() > 0.5:
                 raise InputError(
                     f"Most {role} ids of {new.source}, such as {ids[rows[respelled][0]][:40]!r}, "
@@ -155,7 +160,7 @@ def check_ids(old: Interactions, new: Interactions) -> None:
 
 def check_erased(log: Interactions, unmatched: list[str]) -> None:
     """Raises InputError if an id to erase is not in `log`, but a user is spelled nearly so."""
-    if unmatched and len(log.users) and (similar := _nearly_in(unmatched, log.users)).any():
+    if unmatched and len(log.users) and (similar := nearly_in(unmatched, log.users)).any():
         raise InputError(
             f"There is no user {unmatched[similar.argmax()][:40]!r} to erase, but one "
             "differs only in case, punctuation or leading zeros. Correct the id, or pass "
@@ -163,7 +168,7 @@ def check_erased(log: Interactions, unmatched: list[str]) -> None:
         )
 
 
-def _nearly_in(ids: list[str], known: Vocabulary) -> Mask:
+def nearly_in(ids: list[str], known: Vocabulary) -> Mask:
     """Marks the ids that match a known one, apart from case, punctuation and leading zeros."""
     return _simplified(ids).is_in(_simplified(known.tolist()).implode()).to_numpy()
 
@@ -192,3 +197,20 @@ def without(log: Interactions, users: Ints) -> Interactions:
     if not len(kept):
         raise InputError("That would forget every user. Delete the model instead.")
     return kept
+
+
+def within(
+    log: Interactions, stored: Interactions, seconds: float, force: bool
+) -> tuple[Interactions, int]:
+    """Returns the log's last `seconds`, and how many of the `stored` events that leaves out."""
+    if log.histories.times is None or stored.histories.times is None:
+        raise InputError("This model's log has no times, so --keep cannot tell which are old.")
+    start = newest(log.histories.times) - round(seconds * 1e6)
+    expired = int(np.sum(stored.histories.times < start))
+    if seconds * 1e6 < DAY and expired > MOST_EXPIRED_SHARE * len(stored) and not force:
+        raise InputError(
+            f"--keep is under a day, and would erase {expired / len(stored):.0%} of the events. "
+            "m means minutes: for months, write days, as in 90d. Or pass --force."
+        )
+    recent = log.histories.times >= start
+    return log if recent.all() else log.where(recent), expired

@@ -3,7 +3,7 @@
 import logging
 import os
 from abc import abstractmethod
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, ClassVar, Literal, Self
@@ -206,6 +206,7 @@ class Model(BaseModel):
         *,
         validation: tuple[Any, Any] | None = None,
         catalog: Any = None,
+        where: Mapping[str, Any] | None = None,
         target: str | Iterable[str] | None = None,
         index: str = "auto",
         recall: float = RECALL,
@@ -224,6 +225,8 @@ class Model(BaseModel):
                 part of `log` is held out for that.
             catalog: A file or table of the items, with their names and attributes. It may have
                 items that the log lacks.
+            where: Rules on the catalogue's columns that every list obeys, such as
+                {"in_stock": True, "price": {"lt": 20}}. They are stored with the model.
             target: The kinds of event that lists should lead to. By default, the deepest step of
                 a known funnel that has enough events.
             index: How a network's items are searched: see `Recommender.with_index`.
@@ -241,7 +244,7 @@ class Model(BaseModel):
         self.check(validation, index, recall)
         deadline = Deadline.after(budget).share(LEARNING_SHARE)
         log, seed = self.prepared(read(log), target), whole_number(seed, "seed", least=0)
-        items = Catalog.of(log, catalog)
+        items = Catalog.of(log, catalog).with_rules(where)
         job = Job(log, note_repeats(log), seed, device, deadline=deadline, catalog=items)
         job = self.equipped(job, validation, checkpoint, resume)
         with machine.threads(threads):

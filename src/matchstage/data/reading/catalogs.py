@@ -11,7 +11,7 @@ import polars as pl
 
 from matchstage.data.attributes import ItemTable, Labels
 from matchstage.data.choices import NO_COLUMN, Choices
-from matchstage.data.merging import _nearly_in
+from matchstage.data.merging import nearly_in
 from matchstage.data.reading.cells import as_text, is_uuid
 from matchstage.data.reading.column_types import Typed, typed
 from matchstage.data.reading.columns import ID_ENDINGS, candidates, normalised
@@ -178,7 +178,7 @@ def _check_ids(source: str, column: str, ids: Vocabulary, known: ItemTable) -> s
     lacking = np.setdiff1d(np.arange(len(known.ids)), rows)
     fix = f"Check that its column {column} has the same ids as the log."
     if 2 * len(new) > len(ids) and len(lacking):
-        respelled = _nearly_in(texts := ids.take(new), known.ids.subset(lacking))
+        respelled = nearly_in(texts := ids.take(new), known.ids.subset(lacking))
         if 2 * respelled.sum() > (len(ids) if is_update else min(len(ids), len(known.ids))):
             raise InputError(
                 f"Most ids of {source}, such as {texts[respelled.argmax()][:40]!r}, differ from "

@@ -8,6 +8,8 @@ __version__ = "0.1.0"
 # Names are imported when first used, so that a command pays only for what it needs.
 _HOMES = {
     "read": "data.reading.logs",
+    "Database": "data.databases.address",
+    "write_table": "data.databases.writing",
     "splits": "data.splits",
     "index": "index",
     "Interactions": "data.interactions",
@@ -32,6 +34,8 @@ if TYPE_CHECKING:
     from matchstage import cluster as cluster
     from matchstage import index as index
     from matchstage.data import splits as splits
+    from matchstage.data.databases.address import Database as Database
+    from matchstage.data.databases.writing import write_table as write_table
     from matchstage.data.interactions import Interactions as Interactions
     from matchstage.data.reading.logs import read as read
     from matchstage.errors import InputError as InputError

@@ -26,6 +26,7 @@ from matchstage.cli.options import (
     connected,
     reads_catalog,
     reads_logs,
+    reads_until,
     time_left,
 )
 from matchstage.cli.terminal import print_table, printable
@@ -47,6 +48,7 @@ DEFAULT_MODEL = "auto"
 notes = logging.getLogger(__name__)
 
 
+@reads_until
 @reads_logs
 @reads_catalog
 def inspect(
@@ -91,6 +93,7 @@ def _inspect_catalog(catalog: CatalogFile, choices: Choices, known: ItemTable | 
         print(printable(warning))
 
 
+@reads_until
 @reads_logs
 @reads_catalog
 def fit(

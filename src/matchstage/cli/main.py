@@ -23,6 +23,7 @@ from matchstage.cli import (
     serving,
     updating,
 )
+from matchstage.cli.databases import masked
 from matchstage.cli.options import ModelOutput
 from matchstage.cli.terminal import printable
 from matchstage.errors import InputError
@@ -43,7 +44,7 @@ def _guarded(command: Callable[..., None]) -> Callable[..., None]:
             for path in (model, output):
                 if isinstance(path, Path):
                     remove_leftovers(path)
-            if isinstance(model, Path) and output:
+            if isinstance(model, Path) and isinstance(output, Path):
                 stack.enter_context(tracking_output(model, output))
             try:
                 command(**given)
@@ -124,7 +125,7 @@ def run(arguments: list[str]) -> None:
     notes.setLevel(logging.INFO)
     notes.addHandler(handler)
     try:
-        app(arguments, prog_name="matchstage")
+        app([*masked(arguments)], prog_name="matchstage")
     except (InputError, OSError) as error:
         notes.error(f"Error: {error}")
         sys.exit(2)

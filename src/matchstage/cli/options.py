@@ -1,6 +1,5 @@
 """Declares the options that commands share. `--help` imports this, so its imports are lazy."""
 
-import functools
 import inspect
 import logging
 import sys
@@ -13,6 +12,8 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
+from matchstage.cli.databases import Command, text_option, with_parameters, with_queries
+from matchstage.data.databases.address import SQLITE, Database, Table
 from matchstage.data.reading.files import CatalogFile, files_of
 from matchstage.errors import InputError
 from matchstage.storage.atomic import check_writable
@@ -41,9 +42,10 @@ Recall = Annotated[
     float, typer.Option(metavar="R", help="The share of the exact top 100 that the index finds.")
 ]
 LogFile = Annotated[
-    Path,
+    Path | Database,
     typer.Argument(
-        metavar="LOG", help="A table, a folder or pattern of them, or - for standard input."
+        metavar="LOG",
+        help="A table, a folder or pattern of them, a database's URL, or - for standard input.",
     ),
 ]
 Seen = Annotated[
@@ -134,12 +136,22 @@ class Reading:
         bool, typer.Option("--force", help="Go on even if most of the input looks wrong.")
     ] = False
 
-    def read(self, path: Path, like: Choices | None = None) -> Interactions:
+    since: str | None = None
+    until: str | None = None
+    """Only commands under `reads_since` and `reads_until` have options for these two."""
+
+    def options(self, as_targets: bool = False) -> dict[str, Any]:
+        """Returns the keywords for `read`. --since cuts targets, and --until any other log."""
+        return asdict(self) | {"until" if as_targets else "since": None}
+
+    def read(
+        self, path: Path | Database, like: Choices | None = None, as_targets: bool = False
+    ) -> Interactions:
         """Reads a log with these options, and logs what was read and dropped."""
         from matchstage.data.reading.logs import read
         from matchstage.data.summary import describe_reading
 
-        log = read(path, like=like, **asdict(self))
+        log = read(path, like=like, **self.options(as_targets))
         for line in describe_reading(log):
             notes.info(line)
         return log
@@ -153,19 +165,46 @@ def spread(
     own = [p for p in inspect.signature(command).parameters.values() if p.name != name]
     added = [p.replace(name=f"{name}_{p.name}", kind=p.KEYWORD_ONLY) for p in options]
 
-    @functools.wraps(command)
-    def with_options(**given: Any) -> None:
-        gathered = gather(**{p.name: given.pop(f"{name}_{p.name}") for p in options})
-        command(**given, **{name: gathered})
+    def gathered(given: dict[str, Any]) -> None:
+        given[name] = gather(**{p.name: given.pop(f"{name}_{p.name}") for p in options})
 
-    with_options.__signature__ = inspect.Signature([*own, *added])  # type: ignore[attr-defined]
-    with_options.__annotations__ = {p.name: p.annotation for p in (*own, *added)}
-    return with_options
+    return with_parameters(command, [*own, *added], gathered)
 
 
-def reads_logs(command: Callable[..., None]) -> Callable[..., None]:
-    """Replaces a command's `reading` parameter by an option for each field of `Reading`."""
-    return spread(command, "reading", [*inspect.signature(Reading).parameters.values()], Reading)
+def reads_logs(command: Command) -> Command:
+    """Replaces a command's `reading` parameter by the reading options, and lets LOGs be URLs.
+
+    It goes above `reads_catalog`, so that the catalogue can be a URL too.
+    """
+    fields = inspect.signature(Reading).parameters.values()
+    options = [one for one in fields if one.name not in ("since", "until")]
+    own = [p for p in inspect.signature(command).parameters.values() if p.name != "reading"]
+    added = [p.replace(name=f"reading_{p.name}", kind=p.KEYWORD_ONLY) for p in options]
+
+    def gathered(given: dict[str, Any]) -> None:
+        period = {name: given.pop(name, None) for name in ("since", "until")}
+        chosen = {p.name: given.pop(f"reading_{p.name}") for p in options}
+        given["reading"] = Reading(**chosen, **period)
+
+    return with_queries(with_parameters(command, [*own, *added], gathered))
+
+
+def reads_until(command: Command) -> Command:
+    """Adds --until to a command. It goes above `reads_logs`."""
+    return _with_time(
+        command, "until", "Read only the events before this time, such as 2027-01-05."
+    )
+
+
+def reads_since(command: Command) -> Command:
+    """Adds --since to a command that reads targets. It goes above `reads_logs`."""
+    return _with_time(command, "since", "Take as targets only the events at or after this time.")
+
+
+def _with_time(command: Command, name: str, meaning: str) -> Command:
+    own = inspect.signature(command).parameters.values()
+    added = text_option(name, f"--{name}", "TIME", meaning)
+    return with_parameters(command, [*own, added], lambda _: None)
 
 
 def _catalog_file(
@@ -221,18 +260,27 @@ def placed(model: Recommender, device: str) -> Recommender:
 
 def time_left(budget: str | None, started: float) -> Callable[[], float | None]:
     """Returns a function that gives the seconds left. Reading the log counts against the budget."""
-    from matchstage.models.budget import seconds
+    from matchstage.data.durations import seconds
 
     end = None if budget is None else started + seconds(budget, "--budget")
     return lambda: None if end is None else max(end - time.monotonic(), 1e-3)
 
 
-def check_output(output: Path, *inputs: Path | CatalogFile | None) -> None:
-    """Raises InputError if `output` cannot be written, or is one of the files of `inputs`."""
-    check_writable(output)
-    paths = (one.path if isinstance(one, CatalogFile) else one for one in inputs if one)
-    files = (file for path in paths for file in files_of(path)[0])
-    if output.exists() and any(file.exists() and output.samefile(file) for file in files):
+def check_output(output: Path | Table, *inputs: Path | Database | CatalogFile | None) -> None:
+    """Raises InputError if `output` cannot be written, or is one of the `inputs`."""
+    sources = [one.path if isinstance(one, CatalogFile) else one for one in inputs if one]
+    queries = [one for one in sources if isinstance(one, Database)]
+    if isinstance(output, Table):
+        from matchstage.data.databases.writing import check_table
+
+        check_table(output)
+        is_input = any(map(output.is_read_by, queries))
+    else:
+        check_writable(output)
+        files = [file for one in sources if isinstance(one, Path) for file in files_of(one)[0]]
+        files += [one.file for one in queries if one.kind == SQLITE]
+        is_input = output.exists() and any(f.exists() and output.samefile(f) for f in files)
+    if is_input:
         raise InputError(
-            f"-o {output} would overwrite an input of this command. Choose another name."
+            f"Writing {output} would overwrite an input of this command. Choose another name."
         )

@@ -1,12 +1,18 @@
-"""Writes lists to a file, a pipe or a terminal, one batch at a time."""
+"""Writes lists to a file, a database, a pipe or a terminal, one batch at a time."""
 
+import inspect
 import io
+import logging
 import sys
 from collections.abc import Iterable
 from pathlib import Path
-from typing import TYPE_CHECKING, BinaryIO
+from typing import TYPE_CHECKING, Annotated, Any, BinaryIO
 
+import typer
+
+from matchstage.cli.databases import Command, taking_urls, text_option, with_parameters
 from matchstage.cli.terminal import print_table
+from matchstage.data.databases.address import Database, Table
 from matchstage.errors import InputError
 from matchstage.storage.atomic import replacing, scratch_folder, write_parquet
 
@@ -15,23 +21,54 @@ if TYPE_CHECKING:
 
 ROWS_ON_A_TERMINAL = 2_000
 TEXT_FORMATS = (".csv", ".jsonl", ".ndjson")
+TableOutput = Annotated[
+    Path | Table | None,
+    typer.Option(
+        "--output",
+        "-o",
+        metavar="OUT",
+        help="A .csv, .parquet or .jsonl file, or a database's URL.",
+    ),
+]
+notes = logging.getLogger(__name__)
 
 
-def check_format(path: Path) -> None:
-    """Raises InputError unless the name ends like a format that `write` knows."""
-    if path.suffix.lower() not in (*TEXT_FORMATS, ".parquet"):
+def writes_tables(command: Command) -> Command:
+    """Adds --table to a command. Its `output` is then a `Table` if -o is a database's URL."""
+    own = inspect.signature(command).parameters.values()
+    changed = [taking_urls(one) if one.name == "output" else one for one in own]
+    added = text_option("table", "--table", "NAME", "The table to replace, if -o is a URL.")
+
+    def attach_table(given: dict[str, Any]) -> None:
+        name, is_database = given.pop("table"), isinstance(given["output"], Database)
+        if is_database != (name is not None):
+            raise InputError("To write to a database, give both -o URL and --table NAME.")
+        if is_database:
+            given["output"] = Table(given["output"], name)
+
+    return with_parameters(command, [*changed, added], attach_table)
+
+
+def check_format(path: Path | Table) -> None:
+    """Raises InputError unless a file's name ends like a format that `write` knows."""
+    if isinstance(path, Path) and path.suffix.lower() not in (*TEXT_FORMATS, ".parquet"):
         raise InputError(
             f"Cannot tell how to write {path}. End its name in .csv, .parquet or .jsonl."
         )
 
 
-def write(tables: Iterable[pl.DataFrame], path: Path | None) -> None:
+def write(tables: Iterable[pl.DataFrame], path: Path | Table | None) -> None:
     """Writes the tables as one, to `path` or else to standard output."""
     if path is None and sys.stdout.isatty():
         _show(tables)
     elif path is None:
         _write_csv(tables, sys.stdout.buffer)
         sys.stdout.flush()
+    elif isinstance(path, Table):
+        from matchstage.data.databases.writing import write_table
+
+        write_table(tables, path.database.url, path.name)
+        notes.info(f"Wrote {path}.")
     else:
         with replacing(path, private=False) as file:
             if path.suffix.lower() == ".csv":

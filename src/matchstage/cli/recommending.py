@@ -1,7 +1,6 @@
 """The commands that make lists: recommend, similar, explain and interests."""
 
 import logging
-from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -20,7 +19,9 @@ from matchstage.cli.options import (
     placed,
     reads_logs,
 )
+from matchstage.cli.output import TableOutput, writes_tables
 from matchstage.cli.request import files_in, takes_options, with_ids
+from matchstage.data.databases.address import Table
 from matchstage.errors import InputError
 from matchstage.machine import limited_to
 from matchstage.recommender.rules import cells
@@ -48,6 +49,7 @@ Output = Annotated[
 ]
 
 
+@writes_tables
 @reads_logs
 @takes_options()
 def recommend(
@@ -61,7 +63,7 @@ def recommend(
         Path | None, typer.Option(metavar="LOG", help="Every user of this log.")
     ] = None,
     k: Count = 20,
-    output: Output = None,
+    output: TableOutput = None,
     threads: Threads = None,
     device: Device = "cpu",
     cluster: ClusterAddress = None,
@@ -77,17 +79,18 @@ def recommend(
         )
     if (events or times) and items is None:
         raise InputError("--events and --times describe --items. Give those too.")
-    if cluster and (single or output is None or output.suffix.lower() in lists.TEXT_FORMATS):
+    folder = output if cluster and isinstance(output, Path) else None
+    if cluster and (single or folder is None or folder.suffix.lower() in lists.TEXT_FORMATS):
         raise InputError("--cluster takes --histories or --all, and -o FOLDER for Parquet files.")
     with limited_to(threads):
         file = None if cluster else output
         fitted, filters = _open(model, options, file, histories, reading.encoding)
-        if cluster and output:
+        if cluster and folder:
             import matchstage as ms
 
             with connected(cluster) as workers:
-                filters |= asdict(reading)
-                ms.cluster.recommend(workers, model, histories, output, k, device=device, **filters)
+                filters |= reading.options()
+                ms.cluster.recommend(workers, model, histories, folder, k, device=device, **filters)
             return
         fitted = placed(fitted, device)
         if single:
@@ -98,6 +101,7 @@ def recommend(
             lists.write(fitted.recommend_batches(log, k, force=reading.force, **filters), output)
 
 
+@writes_tables
 @takes_options("seen")
 def similar(
     model: ModelFile,
@@ -106,7 +110,7 @@ def similar(
         bool, typer.Option("--all", help="Every item; `user` holds the one asked about.")
     ] = False,
     k: Count = 20,
-    output: Output = None,
+    output: TableOutput = None,
     threads: Threads = None,
     *,
     options: dict[str, Any],
@@ -192,8 +196,8 @@ def _history(
 
 
 def _open(
-    model: Path, options: dict[str, Any], output: Path | None, histories: Path | None = None,
-    encoding: str | None = None,
+    model: Path, options: dict[str, Any], output: Path | Table | None,
+    histories: Path | None = None, encoding: str | None = None,
 ) -> tuple[Recommender, dict[str, Any]]:  # fmt: skip
     """Checks the output's name, and returns the model and the options as Python takes them."""
     from matchstage.recommender.recommender import load
@@ -205,7 +209,7 @@ def _open(
     return fitted, with_ids(options, fitted.catalog, encoding)
 
 
-def _write_one(hits: Hits, owner: str | None, output: Path | None) -> None:
+def _write_one(hits: Hits, owner: str | None, output: Path | Table | None) -> None:
     _note_unknown(hits, owner, hits.fallback)
     lists.write([hits.table(owner and owner.strip().encode(errors="replace").decode())], output)
 

@@ -24,6 +24,7 @@ from matchstage.cli.options import (
     connected,
     reads_catalog,
     reads_logs,
+    reads_until,
     time_left,
 )
 from matchstage.cli.terminal import print_table, printable
@@ -39,6 +40,7 @@ Split = Annotated[
 ]
 
 
+@reads_until
 @reads_logs
 @reads_catalog
 def compare(
@@ -92,6 +94,7 @@ def show(found: Comparison) -> None:
     print(printable(f"{found.scope}. Brackets hold 95% intervals."))
 
 
+@reads_until
 @reads_logs
 @reads_catalog
 def tune(

@@ -49,3 +49,6 @@ class Choices:
     """The column has real ids spelled like `2.0` or `NA`, so its ids are kept as written."""
     force: bool = saved(None, default=False, compare=False)
     """Go on even if most rows are dropped. This holds for one read, and is never carried over."""
+    since: str | None = saved(None, default=None, compare=False)
+    until: str | None = saved(None, default=None, compare=False)
+    """Only rows from `since` and before `until` are read. These too hold for one read."""

@@ -7,6 +7,7 @@ from typing import Any, Literal
 import numpy as np
 
 from matchstage.arrays import Mask
+from matchstage.data.durations import Duration, seconds
 from matchstage.data.histories import Histories
 from matchstage.data.interactions import Interactions
 from matchstage.data.reading.logs import read
@@ -87,12 +88,13 @@ def choose_rows(histories: Histories, count: int, rng: np.random.Generator) -> M
     return chosen
 
 
-def by_time(log: Any, period: timedelta) -> Split:
+def by_time(log: Any, period: Duration) -> Split:
     """Holds out the last `period` of `log`. The targets are what earlier users did in it.
 
-    Raises InputError if the log has no times, or no user has events both before and in the period.
+    `period` is text such as "30d" or "12h", a timedelta, or seconds. Raises InputError if the log
+    has no times, or no user has events both before and in the period.
     """
-    log = read(log)
+    period, log = timedelta(seconds=seconds(period, "period")), read(log)
     events, late = log.histories, in_last(log, period)
     targets = late & (events.where(~late).lengths > 0)[events.owners]
     if not targets.any():
@@ -124,12 +126,12 @@ def by_last_item(log: Any) -> Split:
     return Split(train, train, log.where(last))
 
 
-def by_last_day(log: Any, period: timedelta = DAY) -> SessionSplit:
-    """Holds out each whole session of `log` that reaches into its last `period`.
+def by_last_day(log: Any, period: Duration = DAY) -> SessionSplit:
+    """Holds out each whole session of `log` that reaches into its last `period`, such as "2d".
 
     Raises InputError if the log has no times, or no session is left to test on or to train on.
     """
-    log = read(log)
+    period, log = timedelta(seconds=seconds(period, "period")), read(log)
     held = log.histories.where(in_last(log, period)).lengths > 0
     return _whole_sessions(log, held, f"the last {in_words(period)}")
 

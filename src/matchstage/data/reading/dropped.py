@@ -14,6 +14,8 @@ from matchstage.data.kinds import LOW_RATING
 from matchstage.errors import InputError
 
 EMPTY, REPEATED_HEADER, MERGED = "empty", "repeated header", "merged duplicate"
+TOO_EARLY, TOO_LATE = "before --since", "at or after --until"
+NOT_LOST = EMPTY, REPEATED_HEADER, MERGED, TOO_EARLY, TOO_LATE
 
 
 class NoEventsError(InputError):
@@ -45,9 +47,11 @@ def low_value_reason(choices: Choices) -> str:
 
 def no_events_error(source: str, left_out: Mapping[str, int], choices: Choices) -> NoEventsError:
     """Returns the error for a source of which no row is left."""
-    if not (lost := _lost_rows(left_out)):
+    outside = {why: left_out[why] for why in (TOO_EARLY, TOO_LATE) if why in left_out}
+    if not (lost := _lost_rows(left_out)) and not outside:
         return NoEventsError(f"{source} is empty, or has no rows below its header.")
-    error = NoEventsError(f"No row of {source} is left ({_counts(lost)}). {_fix(lost, choices)}")
+    fix = _fix(lost, choices) if lost else "Choose another time."
+    error = NoEventsError(f"No row of {source} is left ({_counts(outside | lost)}). {fix}")
     error.left_out = left_out
     return error
 
@@ -96,7 +100,7 @@ def describe_loss(
 
 
 def _lost_rows(left_out: Mapping[str, int]) -> dict[str, int]:
-    return {why: n for why, n in left_out.items() if why not in (EMPTY, REPEATED_HEADER, MERGED)}
+    return {why: n for why, n in left_out.items() if why not in NOT_LOST}
 
 
 def _counts(lost: Mapping[str, int]) -> str:

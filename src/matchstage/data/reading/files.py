@@ -8,6 +8,7 @@ from itertools import takewhile
 from pathlib import Path
 from urllib.parse import unquote
 
+from matchstage.data.databases.address import Database
 from matchstage.errors import InputError
 
 SUFFIXES = (
@@ -26,7 +27,7 @@ NULL_PARTITION = "__HIVE_DEFAULT_PARTITION__"
 class CatalogFile:
     """A catalogue's file, with what --name-col and --catalog-columns say about it."""
 
-    path: Path
+    path: Path | Database
     name_column: str | None = None
     columns: str | None = None
 

@@ -3,14 +3,16 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from datetime import date
 from functools import partial
-from operator import call
+from operator import call, ge, lt
 from typing import Any
 
 import numpy as np
 import polars as pl
 
 from matchstage.data.choices import NO_COLUMN, ROLES, Choices
+from matchstage.data.databases.address import Database, is_url
 from matchstage.data.grouping import grouped
 from matchstage.data.interactions import Interactions
 from matchstage.data.kinds import Kinds
@@ -25,7 +27,7 @@ from matchstage.data.reading.numbers import read_positions
 from matchstage.data.reading.reuse import merge_choices
 from matchstage.data.reading.roles import REQUIRED, Roles
 from matchstage.data.reading.sources import ROW, Source, open_source
-from matchstage.data.reading.times import read_times
+from matchstage.data.reading.times import read_moment, read_times
 from matchstage.data.reading.values import apply_values
 from matchstage.data.reading.visitors import with_stand_ins
 from matchstage.data.vocabulary import UNKNOWN, Vocabulary
@@ -49,13 +51,16 @@ def read(
     encoding: str | None = None,
     ordered: bool = False,
     force: bool = False,
+    query: str | None = None,
+    since: str | float | date | None = None,
+    until: str | float | date | None = None,
     like: Choices | None = None,
 ) -> Interactions:
     """Reads a log of events. Columns with usual names are found without being named.
 
     Args:
         source: A file, a folder, a glob pattern, a Delta table's folder, a pandas, Polars or Arrow
-            table, or a SciPy sparse matrix of users by items.
+            table, a SciPy sparse matrix of users by items, or a database's URL.
         user: The column of users or sessions.
         item: The column of items.
         time: The column of times. Here and for the next four, "none" ignores the column.
@@ -74,6 +79,10 @@ def read(
         encoding: The encoding of text files that are not UTF-8, UTF-16 or Windows-1252.
         ordered: The rows are in the order of the events.
         force: Go on even if most rows are dropped.
+        query: The SQL that gives the rows, if `source` is a URL such as postgresql://host/shop.
+        since: Read only the rows at or after this time. It is written as for `until`.
+        until: Read only the rows before this time: a date, a datetime, text such as "2027-01-05"
+            or "2027-01-05T10:00Z", or a time as the log writes it. With no zone it is UTC.
         like: An earlier log's choices, such as a model's, to use in place of detecting again.
 
     Returns:
@@ -87,10 +96,15 @@ def read(
         zip(ROLES, (user, item, time, position, value, event, session), strict=True)
     )
     given = as_choices(
-        min_value, ordered, force, columns, **roles, time_format=time_format, encoding=encoding
-    )
+        min_value, ordered, force, columns, **roles, time_format=time_format, encoding=encoding,
+        since=since, until=until,
+    )  # fmt: skip
+    if query is not None:
+        if not is_url(source):
+            raise InputError("A query needs a database's URL, as text such as sqlite:///shop.db.")
+        source = Database(source, query)
     if isinstance(source, Interactions):
-        if given != Choices():
+        if given != Choices() or given.since or given.until:
             raise InputError("This log has been read already. Give the options with its source.")
         return source
     opened = open_source(source, log_layout(given, like))
@@ -108,7 +122,7 @@ def as_choices(
     **others: Any,
 ) -> Choices:
     """Checks the options of `read`, and returns them as Choices."""
-    if unknown := others.keys() - {*ROLES, "time_format", "encoding"}:
+    if unknown := others.keys() - {*ROLES, "time_format", "encoding", "since", "until"}:
         raise InputError(f"There is no option {min(unknown)} here.")
     if min_value is not None and not math.isfinite(min_value := float(min_value)):
         raise InputError(f"--min-value must be a finite number, not {min_value}.")
@@ -154,15 +168,16 @@ def events_of(source: Source, choices: Choices, later: bool) -> Interactions:
     row_filter = dropped.RowFilter(table.height)
     if rows > table.height:
         row_filter.left_out[dropped.REPEATED_HEADER] = rows - table.height
+    times = positions = time_format = None
+    if choices.time is not None:
+        times, time_format = read_times(source, choices.time, choices.time_format)
+    _keep_period(source.name, times, time_format, choices, row_filter)
     row_filter.drop((users.rows < 0) & (items.rows < 0), dropped.EMPTY)
     row_filter.drop(users.rows < 0, "no user")
     row_filter.drop(items.rows < 0, "no item")
-
-    times = positions = time_format = None
     if choices.value is not None:
         kinds, choices = apply_values(source, choices.value, choices, kinds, row_filter)
-    if choices.time is not None:
-        times, time_format = read_times(source, choices.time, choices.time_format)
+    if times is not None:
         row_filter.drop(times.is_null(), "no time")
     if choices.position is not None:
         positions = read_positions(source, choices.position)
@@ -184,6 +199,23 @@ def events_of(source: Source, choices: Choices, later: bool) -> Interactions:
         left_out[dropped.MERGED] = merged
     choices = replace(choices, time_format=time_format, force=False)
     return Interactions(*known, histories, choices, source.name, left_out, names)
+
+
+def _keep_period(
+    source: str, times: pl.Series | None, form: str | None, choices: Choices,
+    row_filter: dropped.RowFilter,
+) -> None:  # fmt: skip
+    """Drops the rows before `since`, and those from `until` on. `form` is how times are written."""
+    limits = (
+        ("--since", choices.since, lt, dropped.TOO_EARLY),
+        ("--until", choices.until, ge, dropped.TOO_LATE),
+    )
+    for flag, moment, is_outside, reason in limits:
+        if moment is None:
+            continue
+        if times is None:
+            raise InputError(f"{flag} needs times, and {source} has none. Give --time-col.")
+        row_filter.drop(is_outside(times, read_moment(moment, form, flag)), reason)
 
 
 def _read_users_and_items(

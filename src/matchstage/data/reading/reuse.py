@@ -52,6 +52,8 @@ def merge_choices(given: Choices, earlier: Choices | None, names: Sequence[str])
         unrated=None if min_value is None else earlier.unrated,
         columns=given.columns or earlier.columns,
         force=given.force,
+        since=given.since,
+        until=given.until,
         time_format=given.time_format or (earlier.time_format if same_times else None),
         ordered=given.ordered or earlier.ordered,
     )

@@ -1,4 +1,4 @@
-"""Loads files, a data frame or a sparse matrix as one Polars table."""
+"""Loads files, a query, a data frame or a sparse matrix as one Polars table."""
 
 import logging
 import os
@@ -11,6 +11,8 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from matchstage.data.databases.address import Database, is_url
+from matchstage.data.databases.queries import query_rows
 from matchstage.data.reading import columns
 from matchstage.data.reading.cells import as_text
 from matchstage.data.reading.files import files_of, is_delta_table, partition_values
@@ -50,13 +52,15 @@ class Source:
 
 
 def open_source(source: Any, layout: Layout) -> Source:
-    """Loads a path or an in-memory table. If every file is empty, the table has no columns."""
+    """Loads a path, a query or a table in memory. If every file is empty, it has no columns."""
     if _first_reader_pid() != os.getpid():
         raise InputError(
             "This process was forked from one that had read a table, so Polars would hang in it. "
             "Read before forking, or start processes with the 'spawn' or 'forkserver' method."
         )
-    if isinstance(source, str | os.PathLike):
+    if isinstance(source := Database(source) if is_url(source) else source, Database):
+        parts = [Part(name := str(source), query_rows(source))]
+    elif isinstance(source, str | os.PathLike):
         name, parts = str(source), _from_path(Path(source), layout)
     else:
         parts = [Part(name := "the table", _from_memory(source))]

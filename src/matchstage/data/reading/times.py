@@ -1,10 +1,13 @@
 """Parses a column of times to microseconds since 1970, UTC. Times with no zone count as UTC."""
 
+import re
+from contextlib import suppress
+
 import numpy as np
 import polars as pl
 
 from matchstage.data.reading.numbers import try_numbers
-from matchstage.data.reading.sources import Source
+from matchstage.data.reading.sources import ROW, Source
 from matchstage.errors import InputError
 
 MICROSECONDS = {"s": 1e6, "ms": 1e3, "us": 1.0, "ns": 1e-3, "spreadsheet": 86_400e6}
@@ -68,6 +71,23 @@ def read_times(source: Source, column: str, form: str | None) -> tuple[pl.Series
     distinct = text.drop_nulls().unique(maintain_order=True)
     times, form = _read_dates(source, column, distinct, form)
     return text.replace_strict(distinct, times, default=None, return_dtype=pl.Int64), form
+
+
+def read_moment(text: str, form: str | None, flag: str) -> int:
+    """Returns the time that `flag` gives, in a usual form or in `form`, which is the log's."""
+    source = Source(flag, pl.DataFrame({ROW: 0, flag: [text.strip()]}), [])
+    is_number = re.fullmatch(r"[-+\d.e]+", text.strip()) and not re.search(r"\d-|\..*\.", text)
+    forms: list[str | None] = [None, form]
+    if is_number and not _are_compact_dates(source.table[flag]):
+        # A year or a mistyped date must not pass for seconds since 1970.
+        forms = [form] if form in MICROSECONDS else [None] * (len(text) >= len("1000000000"))
+    for one in forms:
+        with suppress(InputError):
+            if (moment := read_times(source, flag, one)[0].item()) is not None:
+                return int(moment)
+    raise InputError(
+        f"{flag} takes a time such as 2027-01-05 or 2027-01-05T10:00:00Z, not {text[:60]!r}."
+    )
 
 
 def _starts_as_iso(text: pl.Series) -> bool:

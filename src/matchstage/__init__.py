@@ -59,8 +59,8 @@ def __getattr__(name: str) -> Any:
     if name in _HOMES:
         home = import_module(f"matchstage.{_HOMES[name]}")
         found = getattr(home, name, home)
-    elif name[0].isupper() and name in _models():
-        found = _models()[name]
+    elif name[0].isupper() and (model := _models(False).get(name) or _models(True).get(name)):
+        found = model
     else:
         raise AttributeError(f"module 'matchstage' has no attribute {name!r}")
     globals()[name] = found
@@ -68,9 +68,11 @@ def __getattr__(name: str) -> Any:
 
 
 def __dir__() -> list[str]:
-    return sorted([*_HOMES, *_models(), "__version__"])
+    return sorted([*_HOMES, *_models(True), "__version__"])
 
 
-def _models() -> dict[str, type]:
-    models = import_module("matchstage.models.registry").every_model()
+def _models(installed: bool) -> dict[str, type]:
+    """An installed package's model may subclass ours, so looking ours up must not import it."""
+    registry = import_module("matchstage.models.registry")
+    models = registry.every_model() if installed else registry.MODELS
     return {model.__name__: model for model in models.values()}

@@ -198,13 +198,11 @@ def settings(
     model: Annotated[str | None, typer.Argument(metavar="[NAME]", help="A model.")] = None,
 ) -> None:
     """List the models, or one model's settings for --set."""
-    from matchstage.models.registry import MODELS, model_named
+    from matchstage.models.registry import every_model, model_named
 
     if model is None:
-        print_table(
-            ["model", ""],
-            [(name, (kind.__doc__ or "").partition("\n")[0]) for name, kind in MODELS.items()],
-        )
+        about = {name: kind.__doc__ or "" for name, kind in every_model().items()}
+        print_table(["model", ""], [(name, doc.partition("\n")[0]) for name, doc in about.items()])
         return
     kind = model_named(model)
     default, paper = kind().model_dump(), kind(preset="paper").model_dump()

@@ -52,8 +52,9 @@ class Embedder:
     group_weights: dict[str, float] = saved("group_weights")
     """The weight of an unseen term in each group."""
     embeddings: list[str] = saved("embeddings")
+    means: list[Floats] = saved("means")
     projections: list[Floats] = saved("projections")
-    """For each embedding column: its mean, and then the (width, n) matrix that maps it."""
+    """For each embedding column: its mean, and the (width, n) matrix that maps it."""
     popularity: Floats = saved("popularity")
     """An item's bias is its vector times this."""
 
@@ -71,12 +72,12 @@ class Embedder:
         known = np.concatenate([self.vectors, random], dtype=np.float32)
         features = unit_rows(terms.of_items, weights)
         vectors = weighted_row_sums(known, features.indptr, rows[features.indices], features.data)
-        projections = dict(zip(self.embeddings, self.projections, strict=True))
+        columns = [one for one in embedding_columns(table) if one.name in self.embeddings]
         for first in range(0, len(vectors), ITEMS_AT_ONCE):
             part = slice(first, first + ITEMS_AT_ONCE)
-            for column in embedding_columns(table):
-                if (projection := projections.get(column.name)) is not None:
-                    vectors[part] += centred(column.values[part], projection[0]) @ projection[1:]
+            for column in columns:
+                at = self.embeddings.index(column.name)
+                vectors[part] += centred(column.values[part], self.means[at]) @ self.projections[at]
             vectors[part] = unit_vectors(vectors[part])[0]
         return vectors, np.where(vectors.any(1), vectors @ self.popularity, np.float32(-SCALE))
 

@@ -94,10 +94,8 @@ def learn_embedder(
         weights[learned[order]].astype(np.float32),
         dict(zip(terms.group_names, group_weights.tolist(), strict=True)),
         [column.name for column in columns],
-        [
-            np.vstack([mean, vectors[ends[at] : ends[at + 1]]], dtype=np.float32)
-            for at, mean in enumerate(means)
-        ],
+        [mean.astype(np.float32) for mean in means],
+        [vectors[ends[at] : ends[at + 1]].copy() for at in range(len(means))],
         popularity,
     )
 

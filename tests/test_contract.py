@@ -117,6 +117,13 @@ class TestListsAreFullAndReal:
         assert table.height == 5 * len(keeping.items)
         assert (table["user"] != table["item"]).all()
 
+    def test_every_model_has_both_kinds_of_similar(self, fitted):
+        (item,) = fitted.recommend([], k=1).items
+        for kind in ("alike", "together"):
+            hits = fitted.similar(item, k=10**9, kind=kind)
+            assert sorted([item, *hits.items]) == sorted(fitted.items.tolist())
+            assert hits.channels[0] == kind
+
     @pytest.mark.parametrize("name", BY_VECTORS)
     def test_the_fallback_fills_below_the_model(self, fit, name):
         fitted = fit(name)

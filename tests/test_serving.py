@@ -144,6 +144,14 @@ def test_similar_and_explain_match_python(client, model):
     assert (answer["score"], answer["unknown"]) == (pytest.approx(found.score), ["x"])
 
 
+@pytest.mark.parametrize("kind", ["alike", "together"])
+def test_similar_takes_a_kind(client, model, kind):
+    answer = client.get("/similar", params={"item": "i42", "kind": kind, "where": "price<20"})
+    hits = model.similar("i42", kind=kind, exclude=EXCLUDED, where={"price": {"lt": 20}})
+    assert_same(answer.json(), hits)
+    assert hits.channels[0] == kind
+
+
 def test_a_url_takes_rules_as_texts_or_as_json(client, model):
     rules = {"where": {"price": {"le": 20}, "brand": "Acme"}, "max_per": {"tags": 1}}
     hits = model.similar("i42", exclude=EXCLUDED, variety=0.3, **rules)
@@ -196,6 +204,8 @@ def test_the_catalogue_is_searched_by_words_in_any_case(client, model):
         ("/recommend", {"variety": 2}, 422, "variety"),
         ("/recommend/batch", {"requests": [{"where": {"price": "x"}}]}, 422, "requests.0.where"),
         ("/similar?item=i1&where=price", None, 422, "where"),
+        ("/similar?item=i1&kind=like", None, 422, "kind"),
+        ("/similar?item=i1&kind=alike&max_per=colour=1", None, 422, "max_per"),
         ("/users/nobody", None, 404, "id"),
         ("/recommend?k=3", {}, 422, "query"),
         *(("/recommend", {"k": k}, 422, "k") for k in (0, True, 2.5, schema.LONGEST_LIST + 1)),

@@ -68,6 +68,7 @@ for command in (
     fitting.fit,
     recommending.recommend,
     recommending.similar,
+    recommending.audience,
     recommending.explain,
     recommending.interests,
     evaluating.evaluate,

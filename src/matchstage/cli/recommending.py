@@ -1,8 +1,8 @@
-"""The commands that make lists: recommend, similar, explain and interests."""
+"""The commands that make lists: recommend, similar, audience, explain and interests."""
 
 import logging
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
@@ -24,6 +24,7 @@ from matchstage.cli.request import files_in, takes_options, with_ids
 from matchstage.data.databases.address import Table
 from matchstage.errors import InputError
 from matchstage.machine import limited_to
+from matchstage.recommender.request import SimilarKind
 from matchstage.recommender.rules import cells
 
 if TYPE_CHECKING:
@@ -109,6 +110,13 @@ def similar(
     every: Annotated[
         bool, typer.Option("--all", help="Every item; `user` holds the one asked about.")
     ] = False,
+    kind: Annotated[
+        SimilarKind | None,
+        typer.Option(
+            case_sensitive=False,
+            help="Substitutes, or what goes in the same basket. Default: the model's own list.",
+        ),
+    ] = None,
     k: Count = 20,
     output: TableOutput = None,
     threads: Threads = None,
@@ -121,9 +129,32 @@ def similar(
     with limited_to(threads):
         fitted, filters = _open(model, options, output)
         if every:
-            lists.write(fitted.similar_batches(k, **filters), output)
+            lists.write(fitted.similar_batches(k, kind=kind, **filters), output)
         else:
-            _write_one(fitted.similar(item, k, **filters), item, output)
+            _write_one(fitted.similar(item, k, kind=kind, **filters), item, output)
+
+
+@writes_tables
+def audience(
+    model: ModelFile,
+    item: Annotated[str, typer.Argument(metavar="ITEM", help="An item's id. It may be new.")],
+    k: Annotated[
+        int, typer.Option("-k", min=1, metavar="K", help="The most users to list.")
+    ] = 1_000,
+    seen: Annotated[
+        Literal["keep", "drop"] | None,
+        typer.Option(
+            case_sensitive=False,
+            help="Whether users who have ITEM may be listed. Default: the rule that `fit` printed.",
+        ),
+    ] = None,
+    output: TableOutput = None,
+    threads: Threads = None,
+) -> None:
+    """List the users who are most likely to take ITEM next."""
+    with limited_to(threads):
+        fitted, _ = _open(model, {}, output)
+        lists.write([fitted.audience(item, k, seen=seen)], output)
 
 
 def explain(

@@ -31,11 +31,13 @@ from matchstage.recommender.lookup import as_ids
 from matchstage.recommender.many import Owners, list_tables, owners_of
 from matchstage.recommender.new_items import with_catalog
 from matchstage.recommender.record import Record
+from matchstage.recommender.related.similar import related
 from matchstage.recommender.request import (
     Ids,
     Options,
     Request,
     Seen,
+    SimilarKind,
     documents_options,
     drops,
     request_of,
@@ -109,12 +111,41 @@ class Recommender:
         """
         return self.answer([(items, user)], self.request(k, options))[0]
 
-    def similar(self, item: Any, k: int = 20, **options: Unpack[Options]) -> Hits:
-        """Lists the top k for a history of this one item, never with the item itself.
+    def similar(
+        self, item: Any, k: int = 20, *, kind: SimilarKind | None = None, **options: Unpack[Options]
+    ) -> Hits:
+        """Lists the top k items that go with one item, never with the item itself.
 
-        The options, the result and the errors are those of `recommend`.
+        The options and the result are those of `recommend`.
+
+        Args:
+            kind: "alike" gives substitutes, and "together" what goes in the same basket. None gives
+                the model's own list for a history of this one item.
+
+        Raises:
+            InputError: An option is wrong, or the kind needs histories and the model has none.
         """
-        return self.answer([([item], None)], self.request(k, {**options, "seen": "drop"}))[0]
+        request = self.request(k, {**options, "seen": "drop"})
+        return related(self, kind).answer([([item], None)], request)[0]
+
+    def audience(self, item: Any, k: int = 1_000, *, seen: Seen | None = None) -> pl.DataFrame:
+        """Lists the k stored users who are most likely to take an item next.
+
+        Args:
+            item: Any item of the catalogue. It may have no events.
+            seen: Whether users who already have the item may be listed: keep or drop. By default,
+                the rule that `fit` learned.
+
+        Returns:
+            A table of item, rank, user and score. A score of 3 estimates that the user is three
+            times as likely to take the item as the average user who may be listed.
+
+        Raises:
+            InputError: The model has no histories, or does not know the item.
+        """
+        from matchstage.recommender.audience.ranking import audience
+
+        return audience(self, item, k, seen)
 
     def request(self, k: int, options: Mapping[str, Any]) -> Request:
         """Returns the request for a call's keyword arguments, and logs its warnings."""
@@ -275,11 +306,13 @@ class Recommender:
         request = self.request(k, options)
         return list_tables(self, owners_of(self, log, users, force), request)
 
-    def similar_batches(self, k: int = 20, **options: Unpack[Options]) -> Iterator[pl.DataFrame]:
+    def similar_batches(
+        self, k: int = 20, *, kind: SimilarKind | None = None, **options: Unpack[Options]
+    ) -> Iterator[pl.DataFrame]:
         """Yields `similar` for every item, in pieces. `user` holds the item asked about."""
         each = Histories.of_table(np.arange(len(self.items), dtype=np.int32)[:, None])
         request = self.request(k, {**options, "seen": "drop"})
-        return list_tables(self, Owners(self.items, each), request)
+        return list_tables(related(self, kind), Owners(self.items, each), request)
 
     @property
     def stored_rules(self) -> list[str]:

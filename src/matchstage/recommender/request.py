@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from matchstage.recommender.exclusions import Exclusions
 
 Seen = Literal["keep", "drop"]
+SimilarKind = Literal["alike", "together"]
 type Ids = Iterable[Any]
 
 

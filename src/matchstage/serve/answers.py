@@ -9,7 +9,8 @@ import numpy as np
 
 from matchstage.errors import InputError
 from matchstage.recommender.recommender import Recommender
-from matchstage.recommender.request import OPTIONS, Request
+from matchstage.recommender.related.similar import related
+from matchstage.recommender.request import OPTIONS, Request, SimilarKind
 from matchstage.recommender.resolving import user_rows
 from matchstage.recommender.results import Hits, Interest
 from matchstage.serve import schema
@@ -46,6 +47,13 @@ class Answers:
             found = self.model.answer(asked, Request(**requests[places[0]].options))
             answers.update(zip(places, map(_listed, found), strict=True))
         return [answers[at] for at in range(len(requests))]
+
+    def similar(self, request: schema.Recommend, kind: SimilarKind | None) -> schema.Listed:
+        try:
+            model = related(self.model, kind)
+        except InputError as error:
+            raise Refusal(409, f"kind: {error}", "kind") from None
+        return _listed(model.answer([(request.entries, None)], Request(**request.options))[0])
 
     def refusal(self, request: schema.Whose, place: str = "") -> Refusal | None:
         for at, entry in enumerate(request.items):

@@ -95,7 +95,9 @@ class App:
         try:
             if size <= SMALL_BYTES and path in ("/recommend", "/similar"):
                 request = _parse(route, text)
-                if request.k <= (SHAPED_K if request.max_per or request.variety else SMALL_K):
+                most = SHAPED_K if request.max_per or request.variety else SMALL_K
+                # A kind's first list takes seconds, so `Similar` never holds up the event loop.
+                if isinstance(request, schema.Recommend) and request.k <= most:
                     return to_json(await self._list_queue(request))
             queue = self._explain_queue if path == "/explain" else self._slow_queue
             return await queue(self._answer_slow, route, text, scope["path"])
@@ -119,6 +121,10 @@ class App:
             case schema.Recommend():
                 answers.check(request)
                 return to_json(_rank_and_count(answers, [request])[0])
+            case schema.Similar():
+                answers.check(one := request.as_recommend())
+                metrics.count_lists([one], [listed := answers.similar(one, request.kind)])
+                return to_json(listed)
             case schema.Batch():
                 answers.check_batch(request)
                 return to_json({"results": _rank_and_count(answers, request.requests)})
@@ -155,7 +161,8 @@ def _parse(route: Route, text: bytes) -> Any:
         raise Refusal.of(error.errors(include_input=False, include_url=False)) from None
     except UnicodeError:
         raise Refusal(400, "query: it is not UTF-8.", "query") from None
-    return request.as_recommend() if isinstance(request, schema.Similar) else request
+    is_ordinary = isinstance(request, schema.Similar) and request.kind is None
+    return request.as_recommend() if is_ordinary else request
 
 
 def _value(name: str, texts: list[str], is_list: bool) -> Any:

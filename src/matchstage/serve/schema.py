@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable
 from datetime import datetime
-from typing import Annotated, Any, NotRequired, TypedDict
+from typing import Annotated, Any, NotRequired, TypedDict, get_args
 
 from pydantic import (
     BaseModel,
@@ -16,7 +16,7 @@ from pydantic import (
 )
 
 from matchstage.recommender.entries import with_dashes
-from matchstage.recommender.request import OPTIONS, Seen
+from matchstage.recommender.request import OPTIONS, Seen, SimilarKind
 from matchstage.serve.rule_schema import checked_caps, checked_rules
 
 LONGEST_LIST = OPTIONS["k"].metadata["most"]
@@ -132,6 +132,10 @@ class Interests(_options(["seen", "exclude", "only", "where"]), Whose):  # type:
 
 class Similar(_options((name for name in OPTIONS if name != "seen"), in_url=True)):  # type: ignore[misc]
     item: str
+    kind: Annotated[
+        SimilarKind | None, WithJsonSchema({"type": "string", "enum": [*get_args(SimilarKind)]})
+    ] = None
+    """Substitutes, or what goes in the same basket. By default, the model's own list."""
 
     def as_recommend(self) -> Recommend:
         """A URL cannot hold an empty list, so that stands for an option which was left out."""

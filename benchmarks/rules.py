@@ -1,0 +1,164 @@
+"""What rules cost, the recall of an index under them, and the time to open a large catalogue.
+
+    python -m benchmarks.rules DATA [shop] [million] [faiss] [loading] [--keep FOLDER]
+
+Times are CPU seconds on one thread. The requests that are compared take turns.
+"""
+
+import time
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+import matchstage as ms
+from benchmarks import catalogues
+from benchmarks.measure import matchstage, run_parts
+from matchstage.data.vocabulary import Vocabulary
+from matchstage.index.exact import ExactIndex
+from matchstage.recommender.catalog import Catalog
+
+MILLION = 10**6
+RULES = {"half": {"price": {"lt": 50}}, "1%": {"brand": "brand7"}}
+SHAPES = {"cap": {"max_per": {"brand": 1}}, "variety": {"variety": 0.5}}
+
+
+def attributes(ids: list[str]) -> pl.DataFrame:
+    """Names, 100 brands and prices up to 100, all at random."""
+    rng = np.random.default_rng(0)
+    numbers = {"n": rng.integers(5_000, size=len(ids)), "b": rng.integers(100, size=len(ids))}
+    return pl.DataFrame({"item": ids, **numbers}).select(
+        "item",
+        name=pl.format("Product {} of the line{}", "item", "n"),
+        brand=pl.format("brand{}", "b"),
+        price=rng.uniform(0, 100, len(ids)).round(2),
+    )
+
+
+def in_turns(calls: dict[str, Callable[[], object]], rounds: int = 5) -> dict[str, float]:
+    """The median CPU seconds of each call, after one round to warm up."""
+    times = np.empty((rounds + 1, len(calls)))
+    for row in times:
+        for at, call in enumerate(calls.values()):
+            started = time.process_time()
+            call()
+            row[at] = time.process_time() - started
+    return dict(zip(calls, np.median(times[1:], 0), strict=True))
+
+
+def costs(name: str, model: ms.Recommender, options: dict[str, Any], count: int = 100) -> None:
+    """Prints each request's time over that of a plain one, for single lists and for a batch."""
+    users, bounds = model.users.tolist()[: 5 * count], iter(np.linspace(49, 51, 10**4))
+
+    def singly(**own: Any) -> None:
+        for user in users[:count]:
+            model.recommend(user=user, **own)
+
+    def never_seen() -> None:
+        for user in users[:count]:
+            model.recommend(user=user, where={"price": {"lt": next(bounds)}})
+
+    options = {"none": {}, **{key: {"where": rule} for key, rule in RULES.items()}, **options}
+    single = {key: partial(singly, **own) for key, own in options.items()}
+    batch = {key: partial(model.recommend_many, users=users, **own) for key, own in options.items()}
+    for way, calls, lists in (
+        ("single", single | {"a new rule each time": never_seen}, count),
+        ("batch", batch, len(users)),
+    ):
+        plain = (times := in_turns(calls)).pop("none")
+        ratios = ", ".join(f"{key} {seconds / plain:.2f}×" for key, seconds in times.items())
+        print(f"{name}, {way}: {1e6 * plain / lists:.0f} µs a list; {ratios}", flush=True)
+
+
+def kept(path: Path, make: Callable[[], ms.Recommender]) -> ms.Recommender:
+    if not path.exists():
+        path.parent.mkdir(parents=True, exist_ok=True)
+        make().save(path)
+    return ms.load(path, verify=True)
+
+
+def shop(data: Path, work: Path) -> None:
+    """Each kind of model on online-retail."""
+    log = ms.read(data / "online-retail" / "train.csv.gz")
+    catalog = attributes(log.items.tolist())
+    for settings in (
+        ms.Popular(), ms.Cooccurrence(), ms.EASE(), ms.RecVAE(cycles=1), ms.Auto(networks=False)
+    ):  # fmt: skip
+        model = kept(work / settings.name, partial(settings.fit, log, catalog=catalog))
+        with ms.threads(1):
+            costs(settings.name, model, SHAPES)
+
+
+def grown(data: Path, work: Path, head: str) -> ms.Recommender:
+    """A session model of yoochoose whose items are grown to a million.
+
+    Its `corner` column is the 1% of the items that lie furthest in one direction, as a category's do.
+    """
+    small = ms.GRU4Rec(head=head, cycles=1).fit(data / "yoochoose-1-64" / "train.csv.gz")
+    vectors, bias = map(np.array, catalogues.grow(small, MILLION, work / f"{head}-items"))
+    ids = Vocabulary.number([str(number) for number in range(MILLION)])[0]
+    along = vectors @ np.random.default_rng(0).normal(size=vectors.shape[1]).astype(np.float32)
+    table = attributes(ids.tolist()).with_columns(corner=along > np.quantile(along, 0.99))
+    channel = replace(small.retriever.channels[0], index=ExactIndex.build(vectors, bias))
+    retriever = replace(small.retriever, channels=[channel]).with_items(len(small.items), MILLION)
+    return replace(small, catalog=Catalog(ids).with_source(table), retriever=retriever)
+
+
+def indexed(data: Path, work: Path, head: str, kind: str) -> None:
+    exact = kept(work / head, partial(grown, data, work, head))
+    model = kept(work / f"{head}-{kind}", partial(exact.with_index, kind))
+    users, corner = model.users.tolist()[:200], {"1% in one corner": {"corner": True}}
+    for name, where in {"none": None, **RULES, **corner}.items() if kind != "exact" else ():
+        truth, found = (m.recommend_many(k=100, users=users, where=where) for m in (exact, model))
+        recall = truth.join(found, ["user", "item"]).height / truth.height
+        print(f"{head} {kind}, recall of the top 100 under {name}: {recall:.3f}")
+    with ms.threads(1):
+        options = {name: {"where": where} for name, where in corner.items()}
+        costs(f"{head} {kind}", model, options, 5 if kind == "exact" else 50)
+
+
+def million(data: Path, work: Path) -> None:
+    """A million item vectors, under exact search and the clustered index."""
+    for kind in ("exact", "clustered"):
+        indexed(data, work, "vector", kind)
+
+
+def matrix(data: Path, work: Path) -> None:
+    """The same for matrix queries."""
+    indexed(data, work, "matrix", "clustered")
+
+
+def faiss(data: Path, work: Path) -> None:
+    """The same under faiss."""
+    indexed(data, work, "vector", "ann")
+
+
+def loading(data: Path, work: Path) -> None:
+    """One model with a catalogue of a thousand items, and of a million. These are wall times."""
+    rng = np.random.default_rng(0)
+    log = {"user": rng.integers(500, size=10_000), "item": rng.integers(1_000, size=10_000)}
+    for items in (1_000, MILLION):
+        path, ids = work / f"catalogue-{items}", [str(number) for number in range(items)]
+        kept(path, lambda ids=ids: ms.Cooccurrence().fit(log, catalog=attributes(ids)))
+        print(f"{items:,} items, {path.stat().st_size / 2**20:.0f} MiB:")
+        for verify in (False, True):
+            times = []
+            for _ in range(5):
+                started = time.perf_counter()
+                model = ms.load(path, verify=verify)
+                loaded = time.perf_counter()
+                model.recommend(["1", "2"])
+                times.append((loaded - started, time.perf_counter() - loaded))
+                time.sleep(0.3)
+            load, first = 1e3 * np.median(times, 0)
+            print(f"    verify={verify}: load {load:.1f} ms, first list {first:.1f} ms")
+        runs = [matchstage("recommend", path, "--items", "1,2").seconds for _ in range(3)]
+        print(f"    the command: {np.median(runs):.2f} s", flush=True)
+
+
+if __name__ == "__main__":
+    run_parts(__doc__, shop, million, matrix, faiss, loading)

@@ -35,6 +35,7 @@ bench: .venv/bench.installed
 	$(BIN)/python -m benchmarks.indexes $(DATA) results
 	$(BIN)/python -m benchmarks.rules $(DATA)
 	$(BIN)/python -m benchmarks.reading $(DATA)
+	$(BIN)/python -m benchmarks.databases $(DATA)
 	$(BIN)/python -m benchmarks.serving $(DATA)
 	$(BIN)/python -m benchmarks.cluster $(DATA)
 	$(BIN)/python -m benchmarks.product $(DATA)

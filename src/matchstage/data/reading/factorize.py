@@ -1,4 +1,4 @@
-"""Finds the distinct values of a text column, several times as fast as Polars' categories."""
+"""Finds the distinct values of a column, several times as fast as Polars' categories."""
 
 from itertools import count
 

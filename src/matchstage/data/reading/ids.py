@@ -58,8 +58,9 @@ def read_ids(source: Source, column: str, *, anonymous: bool, verbatim: bool, la
     `later` says that an earlier log has decided that 2.0 is 2, whatever else the column holds.
     """
     # Each distinct value is cleaned once, not once a row.
-    distinct, codes = factorize(id_texts(source.table[column], source.name))
-    ids = distinct.str.strip_chars().replace("", None)
+    cells = source.table[column]
+    distinct, codes = factorize(cells if cells.dtype.is_integer() else id_texts(cells, source.name))
+    ids = as_text(distinct).str.strip_chars().replace("", None)
     too_long = ids.str.extract(LONG_FLOAT).cast(pl.Float64, strict=False) >= EXACT_BELOW
     if (rounded := ids.filter(ids.str.contains(SCIENTIFIC) | too_long)).len():
         raise source.error_at(

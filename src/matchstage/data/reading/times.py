@@ -30,7 +30,10 @@ DATES = {
     "year-first": [*(f"%y{s}%m{s}%d" for s in "/-."), *UNAMBIGUOUS_DATES],
 }
 CLOCKS = [
-    " %H:%M:%S", "T%H:%M:%S", "T%H:%M:%SZ", " %H:%M:%S%.f", "T%H:%M:%S%.f", "", " %H:%M", "T%H:%M",
+    " %H:%M:%S", "T%H:%M:%S", "T%H:%M:%SZ",
+    # Polars parses a fraction of a fixed length four times as fast as one of any length.
+    " %H:%M:%S.%6f", "T%H:%M:%S.%6f", " %H:%M:%S.%3f", "T%H:%M:%S.%3fZ",
+    " %H:%M:%S%.f", "T%H:%M:%S%.f", "", " %H:%M", "T%H:%M",
     " %I:%M:%S%.f %p", " %I:%M %p",
     " %H:%M:%S%.f%#z", "T%H:%M:%S%.f%#z", " %H:%M%#z", "T%H:%M%#z", "%H%M%S", "%H%M",
     "T%H%M%S%#z",

@@ -34,10 +34,13 @@ WORDS_OF_A_TEXT = 3
 
 # These match the end of a column's name, whose words are joined by spaces.
 CODE_NAMES = re.compile(
-    r"\b(id|code|key|sku|ean|upc|gtin|isbn|barcode|zip|(sub)?(cat|category|class|group)"
-    r"|department|dept|aisle|brand|type|genre|section|family|manufacturer|vendor|supplier|seller)"
-    r"( ?(id|code|no|number|\d))?$"
+    r"\b(id|code|key|no|nr|sku|ean|upc|gtin|isbn|barcode|zip|(l|lvl|level) ?\d"
+    r"|(sub)?(cat|category|class|group|commodity|segment|department|family|type)"
+    r"|dept|division|aisle|shelf|section|store|brand|genre|colou?r|manufacturer|vendor|supplier"
+    r"|seller)( ?(id|code|no|number|\d))?$"
 )
+NEVER_FLAGS = re.compile(r"\b(id|code|no|nr|(l|lvl|level) ?\d)$")
+"""These hold codes even if only 0 and 1 occur. A column such as `own_brand` may be yes or no."""
 AMOUNT_NAMES = re.compile(r"\b(price|cost|count|qty|quantity|discount|rating|weight|sales)$")
 DATE_NAMES = re.compile(r"(date|timestamp|created|updated|released|published|added| at)$")
 TEXT_NAMES = re.compile(r"\b(description|title|summary|overview|text|body|abstract|synopsis)$")
@@ -128,7 +131,8 @@ def _possible_types(words: str, text: pl.Series) -> list[str]:
     """Returns the types to try, given the words of the column's name."""
     if not len(text):
         return []
-    yes_no = [] if AMOUNT_NAMES.search(words) else ["yes/no"]
+    are_codes = NEVER_FLAGS.search(words) and text.str.contains(r"^\d").all()
+    yes_no = [] if are_codes or AMOUNT_NAMES.search(words) else ["yes/no"]
     is_code = CODE_NAMES.search(words) or text.str.contains(CODE).any()
     return [*yes_no, "date"] if is_code else [*yes_no, "date", "number"]
 

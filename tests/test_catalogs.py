@@ -60,6 +60,11 @@ def read_column(cells, name="x", known=None):
         ("x", [2**53 + 1, 2**53], "category", [str(2**53 + 1), str(2**53)]),
         ("aisle_id", [5.0, 61.0, None], "category", ["5", "61", None]),
         ("PRODUCT_SUBCLASS", [100205, 110411], "category", ["100205", "110411"]),
+        ("category_l2", [3, 14], "category", ["3", "14"]),
+        ("Level1", [3, 14], "category", ["3", "14"]),
+        ("stock_level", [3, 14], "number", [3, 14]),
+        ("department_id", [0, 1], "category", ["0", "1"]),
+        ("own_brand", [0, 1], "yes/no", ["no", "yes"]),
         ("x", ["EU", "NA", "NULL"], "category", ["EU", "NA", None]),
         ("x", ["Bath, Body", "Hair", "Hair"], "category", ["Bath, Body", "Hair", "Hair"]),
         ("x", ["[new] Mug", "Pen", "Pen"], "category", ["[new] Mug", "Pen", "Pen"]),
@@ -307,3 +312,12 @@ def test_inspect_shows_each_column(cli, write):
     both = cli("inspect", write("user,item\nu,a\nu,z\n"), "--catalog", catalog).out
     assert "It lacks 1 of the log's 2 items" in both
     assert cli("inspect").code == 2
+
+
+def test_fit_stores_a_rule(cli, write, tmp_path):
+    log = write("user,item\n1,a\n1,b\n2,b\n2,c\n", "log.csv")
+    catalog = write("item,price\na,5\nb,50\nc,7\n", "catalog.csv")
+    fit = "fit", log, "--catalog", catalog, "--model", "popular", "-o", tmp_path / "m"
+    assert "price" in cli(*fit, "--where", "cost<20").err
+    assert cli(*fit, "--where", "price<20").code == 0
+    assert sorted(cli("recommend", tmp_path / "m", "--items", "x").table["item"]) == ["a", "c"]

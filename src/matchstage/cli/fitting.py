@@ -29,6 +29,7 @@ from matchstage.cli.options import (
     reads_until,
     time_left,
 )
+from matchstage.cli.request import StoredRules, stored_rules
 from matchstage.cli.terminal import print_table, printable
 from matchstage.data.reading.files import CatalogFile
 from matchstage.errors import InputError
@@ -109,6 +110,7 @@ def fit(
     index: IndexName = "auto",
     recall: Recall = 0.95,
     target: Target = None,
+    where: StoredRules = None,
     budget: Budget = None,
     valid_histories: Annotated[
         Path | None, typer.Option(metavar="LOG", help="The histories of your own validation set.")
@@ -141,6 +143,7 @@ def fit(
         options: dict[str, Any] = {
             "checkpoint": checkpoint, "resume": resume, "index": index, "recall": recall,
             "seed": seed, "device": device, "catalog": catalog, "target": target,
+            "where": stored_rules(where),
         }  # fmt: skip
         if cluster and _uses_cluster(chosen, budget):
             import matchstage as ms

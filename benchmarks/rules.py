@@ -96,7 +96,7 @@ def shop(data: Path, work: Path) -> None:
 def grown(data: Path, work: Path, head: str) -> ms.Recommender:
     """A session model of yoochoose whose items are grown to a million.
 
-    Its `corner` column is the 1% of the items that lie furthest in one direction, as a category's do.
+    Its `corner` column marks the 1% that lie furthest in one direction, as a category's items do.
     """
     small = ms.GRU4Rec(head=head, cycles=1).fit(data / "yoochoose-1-64" / "train.csv.gz")
     vectors, bias = map(np.array, catalogues.grow(small, MILLION, work / f"{head}-items"))

@@ -17,7 +17,7 @@ from matchstage.storage.parts import saved
 if TYPE_CHECKING:
     from matchstage.data.terms import Terms
 
-SCALE = 7.5
+SCALE = 9.0
 """A cosine times this is a logit."""
 RANDOM_VECTORS = 4_096
 ITEMS_AT_ONCE = 2**16
@@ -55,11 +55,12 @@ class Embedder:
     means: list[Floats] = saved("means")
     projections: list[Floats] = saved("projections")
     """For each embedding column: its mean, and the (width, n) matrix that maps it."""
-    popularity: Floats = saved("popularity")
-    """An item's bias is its vector times this."""
 
     def embed(self, table: ItemTable, terms: Terms | None = None) -> tuple[Floats, Floats]:
-        """Returns each item's unit vector and bias. `terms` are the table's, if at hand."""
+        """Returns each item's unit vector, and a bias that puts those with no attributes last.
+
+        `terms` are the table's, if at hand.
+        """
         from matchstage.data.terms import terms_of, unit_rows
 
         terms, width = terms or terms_of(table), self.vectors.shape[1]
@@ -79,7 +80,7 @@ class Embedder:
                 at = self.embeddings.index(column.name)
                 vectors[part] += centred(column.values[part], self.means[at]) @ self.projections[at]
             vectors[part] = unit_vectors(vectors[part])[0]
-        return vectors, np.where(vectors.any(1), vectors @ self.popularity, np.float32(-SCALE))
+        return vectors, np.where(vectors.any(1), 0, -SCALE).astype(np.float32)
 
 
 def embedding_columns(table: ItemTable) -> list[Numbers]:

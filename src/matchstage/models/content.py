@@ -18,7 +18,6 @@ from matchstage.models.term_vectors import Schedule, learn_embedder
 from matchstage.recommender.channel import Channel
 from matchstage.recommender.new_items import embedded, with_vectors
 
-SEQUENCE_STEP = 0.7
 MOST_DIMENSIONS, LEAST_DIMENSIONS, USUAL_NUMBERS = 256, 64, 2**26
 """The default dimension falls with the catalogue's size, to keep its vectors near 256 MB."""
 
@@ -32,7 +31,7 @@ class Content(Model):
     """
 
     name: ClassVar[str] = "content"
-    space: ClassVar[Space] = {"rate": Between(0.1, 1.0), "dropout": Between(0.1, 0.6)}
+    space: ClassVar[Space] = {"rate": Between(0.1, 1.0), "cycles": Between(1, 8)}
     ordered_space: ClassVar[Space] = {"step": Between(0.3, 1.0)}
 
     dimension: Annotated[int, Field(ge=2, le=2_048)] | None = None
@@ -41,11 +40,8 @@ class Content(Model):
     """Passes over the log. A small log gets more, and one of millions of events fewer."""
     rate: PositiveFloat = 0.5
     """Adagrad's learning rate."""
-    dropout: Annotated[float, Field(ge=0, lt=1)] = 0.3
-    """The share of an item's terms that each training step leaves out."""
-    step: Step | None = None
-    """The weight of an event in a history, relative to the next one. None is 0.7 on sequences, and
-    else 1."""
+    step: Step = 1.0
+    """The weight of an event in a history, relative to the next one."""
 
     def learn(self, job: Job) -> Fitted:
         log, catalog = job.log, job.catalog
@@ -58,12 +54,11 @@ class Content(Model):
         dimension = self.dimension or int(usual)
         fix = "Set a smaller dimension, or leave items out of the catalogue."
         machine.require_memory(4 * dimension * len(catalog), "content", fix)
-        schedule = Schedule(dimension, self.cycles, self.rate, self.dropout, job.deadline, job.seed)
+        schedule = Schedule(dimension, self.cycles, self.rate, job.deadline, job.seed)
         embedder = learn_embedder(log, catalog, terms, schedule)
         vectors, bias = embedder.embed(catalog, terms)
-        step = self.step or (SEQUENCE_STEP if log.sequential else 1.0)
         half_life = log.character.days / HALF_LIVES_A_LOG if log.character.half_life else None
-        encoder = ContentEncoder(step, half_life, table=vectors)
+        encoder = ContentEncoder(self.step, half_life, table=vectors)
         channel = Channel(self.name, encoder, ExactIndex.build(vectors, bias), embedder=embedder)
         return Fitted([with_vectors(channel, vectors, bias)], {})
 

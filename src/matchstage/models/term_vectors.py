@@ -25,12 +25,12 @@ from matchstage.kernels import kernel
 from matchstage.models.budget import Deadline
 from matchstage.ragged import Ragged
 
-EVENTS_A_STEP = 3_000
+EVENTS_A_STEP = 2_000
 """A step's softmax is over its own items, so its cost does not grow with the catalogue."""
-LEAST_STEPS_A_CYCLE, MOST_STEPS_A_CYCLE = 10, 150
-LONGEST_RUN = 16
+LEAST_STEPS_A_CYCLE, MOST_STEPS_A_CYCLE = 10, 200
+LONGEST_RUN = 64
 """Histories are cut into runs of this many items, so that a long one says no more for its size."""
-SHOWN_SHARE = 0.6
+SHOWN_SHARE = 0.5
 MOST_TERMS = 2**16
 """Only this many of the commonest terms are learned."""
 MOST_WEIGHED_EVENTS = 2**20
@@ -38,14 +38,12 @@ LIFT_PRIOR = 0.03
 """Expected pairs at its group's lift, added to each term's."""
 LEAST_WEIGHT = 0.02
 """Times a term's idf. Where the log says nothing, the weights are tf-idf."""
-POPULARITY_RIDGE, POPULARITY_POWER = 1.0, 0.5
 
 
 class Schedule(NamedTuple):
     dimension: int
     cycles: int
     rate: float
-    dropout: float
     deadline: Deadline
     seed: int
 
@@ -72,20 +70,16 @@ def learn_embedder(
     with machine.blas_threads():
         for batch, rate in _batches(log, schedule, rng):
             items, places = np.unique(batch.values, return_inverse=True)
-            kept, own = features[items], dense(items)
-            kept.data *= rng.random(kept.nnz) >= schedule.dropout
-            kept.eliminate_zeros()
-            sums = _sums(kept, own, vectors)
+            their_terms, own = features[items], dense(items)
+            sums = _sums(their_terms, own, vectors)
             slopes = gradient(sums, Ragged(batch.offsets, places), _shown(batch, rng))
-            by_term = kept.T.tocsr()
+            by_term = their_terms.T.tocsr()
             _adagrad(by_term.indptr, by_term.indices, by_term.data, slopes, rate, vectors, squares)
             of_dense = own.T @ slopes
             squares[len(learned) :] += np.square(of_dense).sum()
             vectors[len(learned) :] -= of_dense * (
                 rate / np.sqrt(squares[len(learned) :, None] + 1e-8)
             )
-        some = np.flatnonzero(counts := log.popularity())[: 2**16]
-        popularity = _popularity(_sums(features[some], dense(some), vectors), counts[some])
     names, rows = Vocabulary.number([terms.names[at] for at in learned.tolist()])
     order, ends = np.argsort(rows), len(learned) + np.cumsum([0, *map(len, means)])
     return Embedder(
@@ -96,7 +90,6 @@ def learn_embedder(
         [column.name for column in columns],
         [mean.astype(np.float32) for mean in means],
         [vectors[ends[at] : ends[at + 1]].copy() for at in range(len(means))],
-        popularity,
     )
 
 
@@ -185,14 +178,6 @@ def _lift_weights(runs: Ragged, of_items: sparse.csr_array, terms: Terms) -> tup
     return np.log(np.maximum(lifts, 1)) + LEAST_WEIGHT * terms.idf, np.log(
         np.maximum(seen / due, 1)
     ) + least
-
-
-def _popularity(sums: Floats, users: Ints) -> Floats:
-    """Returns the direction in which items are more popular, which a softmax over a step misses."""
-    items, logs = unit_vectors(sums)[0], np.log(users).astype(np.float32)
-    items -= items.mean(0)
-    gram = items.T @ items + POPULARITY_RIDGE * np.eye(items.shape[1])
-    return (POPULARITY_POWER * np.linalg.solve(gram, items.T @ logs)).astype(np.float32)
 
 
 @kernel

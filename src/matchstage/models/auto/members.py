@@ -16,6 +16,9 @@ from matchstage.models.repeat import Repeat
 from matchstage.models.tables.base import SEQUENCE_STEP
 from matchstage.models.training.neural import INSTALL_TORCH_HINT, Neural, can_train
 
+CONTENT_STEP = 0.9
+"""Attributes tell a lasting taste, so `content` reads further back than the tables do."""
+
 
 class Wanted(NamedTuple):
     """What the caller asked `auto` to try."""
@@ -42,7 +45,7 @@ def members(log: Interactions, kind: Kind, content: bool = False) -> list[Model]
         *[Repeat()] * log.keeps_seen,
         Cooccurrence() if next_event or log.timed else Cooccurrence(window=0),
         EASE(step=SEQUENCE_STEP) if next_event else EASE(),
-        *[Content()] * content,
+        *[Content(step=CONTENT_STEP) if next_event else Content()] * content,
         *[RecVAE()] * (not next_event),
         *[GRU4Rec()] * (log.sequential and (next_event or log.timed)),
     ]

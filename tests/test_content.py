@@ -74,10 +74,12 @@ def test_new_items_are_ranked_by_any_type_of_column(erased, products, form):
 def test_training_finds_what_shared_words_alone_cannot(erased, products):
     catalog = as_form(products, "categories").drop("colour")
     plain, trained = (
-        hit_rate(ms.Content(dimension=64, cycles=cycles).fit(erased[0], catalog=catalog), erased[1])
+        ms.Content(dimension=64, cycles=cycles).fit(erased[0], catalog=catalog).similar("K005", 100)
         for cycles in (0, 4)
     )
-    assert trained > plain
+    # No column names the aisle, K. Of its 120 items, 24 are teapots as K005 is.
+    assert sum(item.startswith("K") for item in plain.items) < 60
+    assert sum(item.startswith("K") for item in trained.items) > 90
 
 
 def test_the_gradient_equals_autograd():

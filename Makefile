@@ -32,6 +32,7 @@ bench: .venv/bench.installed
 	$(BIN)/python -m benchmarks.sessions $(DATA) results
 	$(BIN)/python -m benchmarks.tables $(DATA)
 	$(BIN)/python -m benchmarks.auto $(DATA)
+	$(BIN)/python -m benchmarks.catalog $(DATA)
 	$(BIN)/python -m benchmarks.indexes $(DATA) results
 	$(BIN)/python -m benchmarks.rules $(DATA)
 	$(BIN)/python -m benchmarks.reading $(DATA)

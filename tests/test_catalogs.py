@@ -314,6 +314,31 @@ def test_inspect_shows_each_column(cli, write):
     assert cli("inspect").code == 2
 
 
+@pytest.mark.parametrize(
+    ("prices", "weights", "expected", "warns"),
+    [
+        (["12,50", "2"], ["1.250", "12"], [1250, 12], True),
+        (["12,50", "2"], ["1.250", "1.5"], [1.25, 1.5], False),
+        (["12,50", "2"], [1.125, 12.0], [1.125, 12], False),
+        (["12.50", "2"], ["1.250", "12"], [1.25, 12], False),
+    ],
+)
+def test_other_columns_settle_a_point_that_may_group_thousands(prices, weights, expected, warns):
+    found = examine_catalog(table_of(prices, "price") | {"weight": weights}, Choices(), None)
+    assert values(found.table, "weight", "ab") == ("number", expected)
+    assert bool(found.warnings) == warns
+
+
+@pytest.mark.parametrize(
+    ("name", "known", "is_item"), [("", "a", False), ("Cereal", "a", True), ("", "Total", True)]
+)
+def test_a_row_of_totals_is_no_item(name, known, is_item):
+    rows = {"item": ["a", "b", "Total"], "name": ["Mug", "Pen", name], "price": [1, 2, 3]}
+    found = examine_catalog(rows, Choices(), ItemTable(Vocabulary.number([known])[0]))
+    assert ("Total" in found.table.ids.tolist()) == is_item
+    assert bool(found.warnings) != is_item
+
+
 def test_fit_stores_a_rule(cli, write, tmp_path):
     log = write("user,item\n1,a\n1,b\n2,b\n2,c\n", "log.csv")
     catalog = write("item,price\na,5\nb,50\nc,7\n", "catalog.csv")

@@ -3,7 +3,7 @@
 import logging
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -13,7 +13,7 @@ from matchstage.data.attributes import ItemTable, Labels
 from matchstage.data.choices import NO_COLUMN, Choices
 from matchstage.data.merging import nearly_in
 from matchstage.data.reading.cells import as_text, is_uuid
-from matchstage.data.reading.column_types import Typed, typed
+from matchstage.data.reading.column_types import Notation, Typed, has_decimal_commas, typed
 from matchstage.data.reading.columns import ID_ENDINGS, candidates, normalised
 from matchstage.data.reading.files import CatalogFile
 from matchstage.data.reading.ids import Ids, read_ids
@@ -27,6 +27,7 @@ FLAG = "--catalog-columns"
 SURE_ID_ENDINGS = (*ID_ENDINGS, "item", "sku", "asin", "isbn")
 PEOPLES_NAMES = ("name", "displayname", "title")
 """In a log, these may be the customer's or the review's."""
+TOTAL = re.compile(r"((grand )?totals?|sum|summe|gesamt):?", re.IGNORECASE)
 NOT_OF_ITEMS = "describes a row or a user, not the item"
 notes = logging.getLogger(__name__)
 
@@ -78,6 +79,9 @@ def examine_catalog(source: Any, choices: Choices, known: ItemTable | None) -> C
     known = known or ItemTable(Vocabulary.number([])[0])
     source = open_source(file.path, _layout(file, choices, known))
     item, ids = _read_items(source, choices, known.ids)
+    if has_total := _ends_with_total(source, item, known.ids):
+        source = replace(source, table=source.table.head(-1))
+        item, ids = _read_items(source, choices, known.ids)
     coverage = _check_ids(source.name, item, ids.vocabulary, known)
     others = Source(source.name, source.table.drop(item), source.parts)
     rows = ItemRows.of(others, ids.rows, len(ids.vocabulary), choices)
@@ -95,11 +99,12 @@ def examine_catalog(source: Any, choices: Choices, known: ItemTable | None) -> C
             "or choose a column of names with --name-col."
         )
     earlier = {column.name: column for column in known.columns if column.given.any()}
+    notation = Notation(choices.time_format, has_decimal_commas(cells.values()))
 
     def parsed(column: str) -> Typed:
         values = rows.one_each(cells[column], recent=column != name)
         try:
-            return typed(column, values, earlier.get(column), column == name, choices.time_format)
+            return typed(column, values, earlier.get(column), column == name, notation)
         except InputError as error:
             raise InputError(f"The column {column} of {source.name}: {error}") from error
 
@@ -112,6 +117,8 @@ def examine_catalog(source: Any, choices: Choices, known: ItemTable | None) -> C
         for column, one in found.items()
         if one.warning
     ]
+    if has_total:
+        warnings.append(f"The last row of {source.name} is a total, not an item, and is left out.")
     return CatalogReading(source.name, table, left_out, warnings, coverage)
 
 
@@ -165,6 +172,16 @@ def _read_items(source: Source, choices: Choices, known: Vocabulary) -> tuple[st
     if not len(ids.vocabulary):
         raise InputError(f"The column {name} of {source.name} is empty. It needs the items' ids.")
     return name, ids
+
+
+def _ends_with_total(source: Source, item: str, known: Vocabulary) -> bool:
+    """Says whether the last row is a spreadsheet's sum, which would be listed as a new item."""
+    last = source.table.tail(1)
+    label = as_text(last[item]).str.strip_chars()[0] or ""
+    if source.table.height < 2 or not TOTAL.fullmatch(label) or known.rows([label])[0] >= 0:
+        return False
+    others = last.drop(item, ROW).row(0)
+    return not any(isinstance(cell, str) and re.fullmatch(r"\D+", cell) for cell in others)
 
 
 def _check_ids(source: str, column: str, ids: Vocabulary, known: ItemTable) -> str:

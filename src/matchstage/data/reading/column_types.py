@@ -1,7 +1,7 @@
 """Decides what each column of a catalogue holds, and parses it."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from typing import Any, NamedTuple
 
@@ -59,18 +59,40 @@ class _Parsed(NamedTuple):
     warning: str | None = None
 
 
+class Notation(NamedTuple):
+    """Settles the cells that their own column leaves ambiguous."""
+
+    time_format: str | None
+    """The log's, for 03/01/2024."""
+    decimal_comma: bool
+    """Whether the table's other numbers have one, for 1.250."""
+
+
+def has_decimal_commas(columns: Iterable[pl.Series]) -> bool:
+    """Says whether a column has numbers such as 12,50, and none has numbers such as 12.50."""
+    found = set()
+    for cells in columns:
+        if cells.dtype == pl.String:
+            bare = cells.drop_nulls().head(SAMPLE).str.replace(CURRENCY, "").str.strip_chars()
+            point, comma = (numbers.count() for numbers in by_point_and_comma(bare))
+            if point != comma and 2 * max(point, comma) > len(bare):
+                found.add("," if comma > point else ".")
+    return found == {","}
+
+
 def typed(
-    name: str, cells: pl.Series, known: Column | None, is_name: bool, time_format: str | None
+    name: str, cells: pl.Series, known: Column | None, is_name: bool, notation: Notation
 ) -> Typed:
     """Parses a column that has a cell for each item, with null for an empty one.
 
     It gets the type of `known`, which is the model's column, or else the type that its cells fit.
-    `time_format` is the log's, and settles 03/01/2024. Raises InputError if the cells cannot fit.
+    Raises InputError if the cells cannot fit.
     """
     wanted = known.type if known else "text" if is_name else None
     words = " ".join(words_of(name))
     if cells.dtype in (pl.Date, pl.Datetime) and wanted in (None, "date"):
         return Typed(_numbers(name, "date", cells.dt.epoch("us")))
+    decimal_comma = notation.decimal_comma and cells.dtype == pl.String
     if not cells.dtype.is_nested():
         cells = as_text(cells).replace(NO_LABEL, None)
     if cells.dtype.is_nested() or wanted in (None, "list", "embedding"):
@@ -78,15 +100,15 @@ def typed(
         if found := list_cells.as_list_or_embedding(name, cells, known, may_split):
             return Typed(found)
         if cells.dtype.is_nested():
-            return typed(name, list_cells.only_entries(cells), known, is_name, time_format)
+            return typed(name, list_cells.only_entries(cells), known, is_name, notation)
 
     given = cells.set(cells.str.to_lowercase().is_in(NO_VALUE).fill_null(False), None)
     parsers: dict[Any, Callable[[pl.Series], _Parsed]] = {
         "yes/no": _parse_yes_no,
         "date": lambda text: _parse_dates(
-            text, bool(known or DATE_NAMES.search(words)), time_format
+            text, bool(known or DATE_NAMES.search(words)), notation.time_format
         ),
-        "number": _parse_numbers,
+        "number": lambda text: _parse_numbers(text, decimal_comma),
     }
     warning = None
     for type_ in [wanted] if known or is_name else _possible_types(words, given.drop_nulls()):
@@ -150,15 +172,16 @@ def _parse_yes_no(text: pl.Series) -> _Parsed:
     return _Parsed(spelled.replace_strict(YES_NO, default=None, return_dtype=pl.String))
 
 
-def _parse_numbers(text: pl.Series) -> _Parsed:
+def _parse_numbers(text: pl.Series, decimal_comma: bool) -> _Parsed:
     plain = text.cast(pl.Float64, strict=False)
     plain = plain.set(plain.is_infinite().fill_null(False), None).fill_nan(None)
-    if plain.count() == text.count():
+    if plain.count() == text.count() and not decimal_comma:
         return _Parsed(plain)
     bare = text.str.replace(CURRENCY, "").str.strip_chars().str.replace(r"[.,]-$", "")
     by_point, by_comma = by_point_and_comma(bare.str.replace(r"^-\s+", "-"))
     by_point = by_point.fill_null(plain)
-    usual, other = sorted([by_point, by_comma], key=pl.Series.null_count)
+    readings = [by_comma, by_point] if decimal_comma else [by_point, by_comma]
+    usual, other = sorted(readings, key=pl.Series.null_count)
     numbers = usual.fill_null(other)
     signs = text.filter(numbers.is_not_null()).str.extract(f"({CURRENCY})").drop_nulls()
     if len(signs := signs.unique().sort()) > 1:

@@ -1,6 +1,7 @@
 """The code that runs on a GPU, as far as it can be checked without one."""
 
 from contextlib import nullcontext
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -32,10 +33,8 @@ def test_search_on_a_device_equals_the_cpus_even_in_ties(monkeypatch, seed, matr
     where = Filter(allowed, Ragged.of_table(rng.integers(-5, 40, (5, 6))))
     found = device_index.DeviceIndex(vectors, bias, "cpu").search(queries, k, where)
     np.testing.assert_array_equal(found, ExactIndex(vectors, bias).search(queries, k, where))
-    assert device_index.DeviceIndex(vectors, bias, "meta").best_keys(queries, k, where).shape == (
-        5,
-        k,
-    )
+    on_meta = device_index.DeviceIndex(vectors, bias, "meta")
+    assert on_meta.best_keys(queries, k, where, device_index.SCORES_AT_ONCE).shape == (5, k)
 
 
 @pytest.mark.parametrize(
@@ -66,3 +65,27 @@ def test_a_model_on_a_device_gives_the_same_lists_and_saves_without_its_device(t
     for one in (moved, ms.load(tmp_path / "m")):
         assert one.recommend(history).items == model.recommend(history).items
     assert "--device cpu" in cli("recommend", tmp_path / "m", "--all", "--device", "gpu9").err
+
+
+def test_a_fit_that_runs_out_of_device_memory_says_what_to_do(log, monkeypatch):
+    monkeypatch.setattr(Hardware, "tensor", Mock(side_effect=torch.OutOfMemoryError))
+    with pytest.raises(ms.InputError, match=r"Training recvae on .* out of memory.*--device cpu"):
+        ms.RecVAE().fit(log)
+
+
+def test_search_tries_smaller_blocks_before_it_gives_up(monkeypatch):
+    vectors = np.random.default_rng(0).integers(-9, 9, (500, 3)).astype(np.float32)
+    request, keys = (Queries(vectors[:4]), 5, Filter()), device_index._keys
+
+    def in_little_memory(scores, first):
+        if scores.numel() > 100:
+            raise torch.OutOfMemoryError
+        return keys(scores, first)
+
+    monkeypatch.setattr(device_index, "_keys", in_little_memory)
+    index = device_index.DeviceIndex(vectors, vectors[:, 0].copy(), "cpu")
+    with pytest.raises(ms.InputError, match=r"Searching 500 items ran out of memory"):
+        index.search(*request)
+    monkeypatch.setattr(device_index, "SCORES_IN_LITTLE_MEMORY", 100)
+    expected = ExactIndex(index.vectors, index.bias).search(*request)
+    np.testing.assert_array_equal(index.search(*request), expected)

@@ -1,5 +1,6 @@
 """Exact search on a torch device, for validation, evaluation and lists in bulk."""
 
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import cast
@@ -14,11 +15,12 @@ from matchstage.index.filters import Filter
 from matchstage.index.kernels.ordering import LAST_ROW, ordered_bits
 from matchstage.index.kernels.quadratic import flat_queries, triangle
 from matchstage.index.kernels.topk import top_of_keys
-from matchstage.models.training.hardware import to_device
+from matchstage.models.training.hardware import explaining_out_of_memory, to_device
 from matchstage.recommender.channel import Channel
 from matchstage.storage.parts import saved
 
 SCORES_AT_ONCE = 2**25
+SCORES_IN_LITTLE_MEMORY = 2**20
 
 
 def searched_on(channel: Channel, device: torch.device | str) -> Channel:
@@ -36,10 +38,16 @@ class DeviceIndex(ExactIndex):
     device: str = saved(None)
 
     def search(self, queries: Queries, k: int, where: Filter) -> Top:
-        """Copies from the device only once, at the end."""
-        return top_of_keys(self.best_keys(queries, k, where).cpu().numpy())
+        """Copies from the device only once, at the end. Raises InputError if memory runs out."""
+        job, keys = f"Searching {len(self):,} items", None
+        with explaining_out_of_memory(job, self.device, "Stop other jobs there"):
+            with suppress(torch.OutOfMemoryError):
+                keys = self.best_keys(queries, k, where, SCORES_AT_ONCE)
+            if keys is None:
+                keys = self.best_keys(queries, k, where, SCORES_IN_LITTLE_MEMORY)
+        return top_of_keys(keys.cpu().numpy())
 
-    def best_keys(self, queries: Queries, k: int, where: Filter) -> Tensor:
+    def best_keys(self, queries: Queries, k: int, where: Filter, scores_at_once: int) -> Tensor:
         """Returns the sort keys of each query's top k, still on the device."""
         (vectors, bias), matrices = self._tensors, queries.matrices
         flat = self._tensor(
@@ -47,7 +55,7 @@ class DeviceIndex(ExactIndex):
         )
         i, j = map(self._tensor, triangle(0 if matrices is None else vectors.shape[1])[:2])
         best = _keys(flat.new_full((len(flat), k), -np.inf), 0)
-        step = max(SCORES_AT_ONCE // max(flat.shape), 1)
+        step = max(scores_at_once // max(flat.shape), 1)
         for first in range(0, len(vectors), step):
             items = vectors[first : first + step]
             if matrices is not None:

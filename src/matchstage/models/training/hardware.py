@@ -96,6 +96,17 @@ class Hardware:
                 torch.set_default_dtype(dtype)
 
 
+@contextmanager
+def explaining_out_of_memory(job: str, device: torch.device | str, fix: str) -> Iterator[None]:
+    """Raises InputError, which names the `job` and its `fix`, if the device's memory runs out."""
+    try:
+        yield
+    except torch.OutOfMemoryError as error:
+        raise InputError(
+            f"{job} ran out of memory on {device}. {fix}, or use --device cpu."
+        ) from error
+
+
 def to_device(tensor: Tensor, device: torch.device) -> Tensor:
     """Moves a CPU tensor. It is pinned first, or the copy would wait for the GPU's earlier work."""
     if device.type == "cuda":

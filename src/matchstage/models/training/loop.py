@@ -4,6 +4,8 @@ import logging
 import math
 import time
 from bisect import bisect_right
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field, replace
 from itertools import accumulate
 from typing import Any
@@ -19,7 +21,7 @@ from matchstage.evaluation.metrics import CUTOFF
 from matchstage.models.base import Fitted, Job
 from matchstage.models.budget import Deadline
 from matchstage.models.training.device_index import searched_on
-from matchstage.models.training.hardware import Hardware
+from matchstage.models.training.hardware import Hardware, explaining_out_of_memory
 from matchstage.models.training.process_group import SINGLE_PROCESS, ProcessGroup
 from matchstage.models.training.progress_bar import ProgressBar
 from matchstage.models.training.settings import TrainingData, TrainingSettings
@@ -88,9 +90,8 @@ def train(
     group: ProcessGroup = SINGLE_PROCESS,
 ) -> Fitted:
     """Trains a new network. Each process in `group` has its own users, and the same cases."""
-    hardware, items = Hardware.choose(job.device, settings.precision, group), len(job.log.items)
-    histories, everything, cases, drop_seen = data
-    with hardware.seeded(job.seed):
+    (histories, everything, cases, drop_seen), items = data, len(job.log.items)
+    with _training_on(settings, job, group) as hardware:
         run = Run(settings, settings.trainer(histories, items, hardware, rng), job, rng)
         run.resume(histories, everything)
         share = max(settings.finish, 0 if histories is everything else MIN_FINISH)
@@ -118,16 +119,26 @@ def train(
 
 def fine_tune(settings: TrainingSettings, job: Job, channel: Channel) -> Channel:
     """Trains a fitted channel for one cycle on the whole log, while the rates fall to zero."""
-    hardware, items = Hardware.choose(job.device, settings.precision), len(job.log.items)
+    items = len(job.log.items)
     rng, histories = np.random.default_rng(job.seed), settings.histories(job.log)
     # The weights are about to be overwritten, so the cheaper initialisation will do.
     settings = settings.model_copy(update={"start": "random"})
-    with hardware.seeded(job.seed):
+    with _training_on(settings, job, SINGLE_PROCESS) as hardware:
         trainer = settings.trainer(histories, items, hardware, rng)
         trainer.resume(histories, settings.cycles)
         trainer.restore(channel)
         Run(settings, trainer, job, rng).cycle("Update", histories, settings.update_rate_scale, 0)
         return _export(trainer, histories, items)
+
+
+@contextmanager
+def _training_on(settings: TrainingSettings, job: Job, group: ProcessGroup) -> Iterator[Hardware]:
+    """Sets up the job's device. Raises InputError if it is missing, or runs out of memory."""
+    hardware = Hardware.choose(job.device, settings.precision, group)
+    what = f"Training {settings.name} on {len(job.log.items):,} items"
+    fix = "Stop other jobs there, fit a narrower network or smaller batches with --set"
+    with hardware.seeded(job.seed), explaining_out_of_memory(what, job.device, fix):
+        yield hardware
 
 
 def _export(trainer: Trainer, histories: Histories, items: int) -> Channel:

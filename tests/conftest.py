@@ -13,6 +13,9 @@ from matchstage.data.shop import generate_shop
 from matchstage.models.base import Model
 from tests.logs import catalog_of
 
+# Some tests import ONNX Runtime before matchstage does, which would turn its reports off.
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+
 settings.register_profile(
     "quick", derandomize=True, database=None, deadline=None, max_examples=40,
     suppress_health_check=[HealthCheck.function_scoped_fixture, HealthCheck.too_slow],

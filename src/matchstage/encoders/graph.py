@@ -1,5 +1,6 @@
 """What the neural encoders share: item embeddings, and an ONNX graph that reads them."""
 
+import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -42,6 +43,8 @@ def run(network: Network, inputs: Floats) -> Floats:
 
 @lru_cache(maxsize=8)
 def _session(graph: bytes) -> Any:
+    # Without this, the import alone stores a device id and starts to send reports to Microsoft.
+    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
     import onnxruntime
 
     onnxruntime.disable_telemetry_events()

@@ -24,6 +24,7 @@ from matchstage.index.registry import INDEXES
 from matchstage.models.registry import MODELS
 from matchstage.models.training.neural import Neural
 from matchstage.recommender.request import Request
+from tests.catalogs import attributes_for, capped
 from tests.logs import histories_of, log_of, repeat_shop
 
 pytestmark = pytest.mark.slow
@@ -136,6 +137,38 @@ class TestListsAreFullAndReal:
         assert hits.items[3:] == [item for item in popular[2:] if item not in hits.items[:3]][:7]
         assert max(hits.scores[3:]) < min(hits.scores[:3])
         assert not hits.fallback
+
+
+class TestRulesHold:
+    @pytest.fixture(scope="class")
+    @staticmethod
+    def stocked(recommender):
+        products = attributes_for(recommender.items.tolist(), new=3)
+        model = recommender.with_catalog(products).with_rules({"in_stock": True})
+        return model, products.rows_by_key("item", named=True, unique=True)
+
+    @settings(max_examples=12)
+    @given(
+        picks,
+        st.integers(1, 400),
+        st.sets(st.sampled_from([0.5, 5.0, 20.0, 35.5]), min_size=1),
+        st.dictionaries(st.sampled_from(["Brand", "tags"]), st.sampled_from([1, 3, 40])),
+        st.sampled_from([0, 0.6]),
+    )
+    def test_any_request(self, stocked, history, k, prices, max_per, variety):
+        model, rows = stocked
+        history = ids(model, history)
+        hits = model.recommend(
+            history, k, where={"price": prices}, max_per=max_per, variety=variety
+        )
+
+        eligible = {id_ for id_, row in rows.items() if row["in_stock"] and row["price"] in prices}
+        eligible -= set(history)
+        assert set(hits.items) <= eligible
+        assert hits.scores == sorted(hits.scores, reverse=True)
+        # A walk that goes on through the other eligible items skips no listed one and adds none.
+        others = sorted(eligible - set(hits.items))
+        assert capped([*dict.fromkeys(hits.items), *others], rows, max_per, k) == hits.items
 
 
 class TestTheSameRequestGivesTheSameList:

@@ -1,6 +1,8 @@
 """Tests of the model file's format, and that files of earlier releases still open."""
 
 import json
+import pickle
+import re
 import shutil
 import zipfile
 from pathlib import Path
@@ -11,6 +13,7 @@ import pytest
 import matchstage as ms
 from matchstage.models.registry import MODELS
 from matchstage.storage import archive, large
+from tests.catalogs import attributes_for
 
 RELEASED = Path(__file__).parent / "released"
 
@@ -140,3 +143,62 @@ def test_a_mapped_model_or_index_refuses_to_answer_once_overwritten(log, tmp_pat
     for call in (*calls, lambda: model.recommend(user=1), lambda: index.search(np.eye(4))):
         with pytest.raises(ms.InputError, match="overwritten while it was open"):
             call()
+
+
+class TestALargeCatalogueIsReadOnFirstUse:
+    WHERE = ({"price": {"lt": 20}}, {"brand": "Acme"})
+
+    @pytest.fixture(scope="class")
+    @staticmethod
+    def model():
+        model = ms.load(RELEASED / "content.format2")
+        return model.with_catalog(attributes_for(model.items.tolist(), new=5))
+
+    @pytest.fixture
+    def path(self, model, tmp_path, monkeypatch):
+        monkeypatch.setattr(archive, "DEFERRED_BYTES", 100)
+        model.save(tmp_path / "m")
+        return tmp_path / "m"
+
+    @pytest.fixture
+    def lists(self, model):
+        return lambda one, where: one.recommend(model.items.tolist()[:2], where=where)
+
+    def test_it_changes_no_list_and_no_copy(self, model, path, lists, tmp_path):
+        for opened in (ms.load(path), pickle.loads(pickle.dumps(ms.load(path)))):
+            assert [lists(opened, w) for w in self.WHERE] == [lists(model, w) for w in self.WHERE]
+        earlier, opened = path.read_bytes(), ms.load(path)
+        ms.load(RELEASED / "popular.format1").save(path)
+        opened.save(path)
+        assert path.read_bytes() == earlier
+
+    def test_loading_reads_none_of_it(self, model, path, monkeypatch):
+        read, member = [], archive._member
+        monkeypatch.setattr(
+            archive,
+            "_member",
+            lambda f, i, *a, **k: read.append(i.filename) or member(f, i, *a, **k),
+        )
+        opened = ms.load(path)
+        assert read
+        assert not [n for n in read if re.search("^(items|names|columns)|fallback|index|table", n)]
+        opened.recommend()
+        assert not [name for name in read if name.startswith("columns")]
+
+    def test_damage_is_found_before_it_reaches_a_list(self, model, path, lists):
+        prices = model.catalog.column("price").values.tobytes()
+        path.write_bytes(path.read_bytes().replace(prices, bytes(len(prices))))
+        opened = ms.load(path)
+        assert lists(opened, self.WHERE[1]) == lists(model, self.WHERE[1])
+        for call in (lambda: lists(opened, self.WHERE[0]), lambda: ms.load(path, verify=True)):
+            with pytest.raises(ms.InputError, match=r"damaged.*checksum"):
+                call()
+
+    def test_what_was_read_outlasts_a_cp_and_the_rest_is_refused(self, model, path, lists):
+        opened, verified = ms.load(path), ms.load(path, verify=True)
+        before = lists(opened, self.WHERE[0])
+        shutil.copyfile(RELEASED / "popular.format1", path)
+        assert lists(opened, self.WHERE[0]) == before
+        assert lists(verified, self.WHERE[1]) == lists(model, self.WHERE[1])
+        with pytest.raises(ms.InputError, match="overwritten while it was open"):
+            lists(opened, self.WHERE[1])

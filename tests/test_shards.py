@@ -14,6 +14,7 @@ import matchstage as ms
 from matchstage.cluster.training import _worker_data, _workers_and_cores
 from matchstage.data import interactions
 from matchstage.data.shop import generate_shop
+from tests.catalogs import attributes_for
 from tests.logs import histories_of, repeat_shop
 
 
@@ -85,6 +86,21 @@ def test_counts_and_lists_match_one_machine(make, sampled, tmp_path, monkeypatch
         expected = alone.recommend_many(histories, **options).sort("user", "rank")
         assert_frame_equal(lists_in(tmp_path / "out"), expected)
     assert {path.name for path in tmp_path.iterdir()} == {"log", "m", "out"}
+
+
+def test_rules_caps_and_each_users_exclusions_match_one_machine(tmp_path):
+    log = in_files(generate_shop(customers=60).orders, tmp_path / "log")
+    model = ms.Cooccurrence().fit(log)
+    model = model.with_catalog(attributes_for(model.items.tolist(), new=2))
+    (model := model.with_rules({"in_stock": True})).save(tmp_path / "m")
+    options = {"where": {"price": {"lt": 30}}, "max_per": {"brand": 2}, "variety": 0.5, "k": 7}
+    options["exclude"] = model.recommend_many(**options | {"k": 1})
+    for histories in (log, None):
+        ms.cluster.recommend(InTurn(), tmp_path / "m", histories, tmp_path / "out", **options)
+        expected = model.recommend_many(histories, **options).sort("user", "rank")
+        assert_frame_equal(lists_in(tmp_path / "out"), expected)
+    with pytest.raises(ms.InputError, match="Choose from: item, name"):
+        ms.cluster.recommend(InTurn(), tmp_path / "m", None, tmp_path / "out", where={"size": 1})
 
 
 def test_a_table_is_cut_to_its_top_after_the_sums(tmp_path):

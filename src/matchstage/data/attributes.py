@@ -1,4 +1,4 @@
-"""The typed columns of a catalogue. Each has a row for every item, and opens by memory map."""
+"""The typed columns of a catalogue. Each has a row for every item, and is read when first used."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -9,6 +9,7 @@ import numpy as np
 from matchstage.arrays import Floats, Ints, Mask
 from matchstage.data.vocabulary import Texts, Vocabulary
 from matchstage.ragged import Ragged, offsets_of
+from matchstage.storage.deferred import defers
 from matchstage.storage.parts import one_of, saved
 
 YES_NO = {
@@ -18,6 +19,7 @@ YES_NO = {
 """The label of a yes/no column for each spelling, in lower case."""
 
 
+@defers("labels", "of_items")
 @dataclass(frozen=True, eq=False)
 class Labels:
     """A column of texts. Each distinct text is stored once, so a rule compares numbers."""
@@ -59,6 +61,7 @@ class Labels:
         return replace(later, labels=labels, of_items=of_items)
 
 
+@defers("values")
 @dataclass(frozen=True, eq=False)
 class Numbers:
     """A column of numbers, or of vectors. NaN is no value."""
@@ -93,6 +96,7 @@ def read_columns(trees: list[Any]) -> tuple[Column, ...]:
     return tuple(map(one_of({Labels.kind: Labels, Numbers.kind: Numbers}), trees))
 
 
+@defers("ids", "names")
 @dataclass(frozen=True, eq=False)
 class ItemTable:
     """Items with their names and attributes. Every column runs beside `ids`."""

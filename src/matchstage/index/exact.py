@@ -67,8 +67,10 @@ class ExactIndex(Index[Queries]):
     def search(self, queries: Queries, k: int, where: Filter) -> Top:
         if not self.vectors.size and k <= MOST_POPULAR:
             # The bias alone orders the items, so most lists come from the same few.
-            top = Top.empty(len(queries), k)
-            if _first_passing(*self._by_bias, where.arrays, *top):
+            top, (rows, bias) = Top.empty(len(queries), k), self._by_bias
+            if where.allowed is not None and len(queries) > FEW_QUERIES:
+                rows, bias = rows[passing := where.allowed.has(rows)], bias[passing]
+            if _first_passing(rows, bias, where.arrays, *top):
                 return top
         return self._search_all(queries, k, where)
 

@@ -16,6 +16,7 @@ from matchstage.index.exact import ExactIndex
 from matchstage.index.filters import Filter
 from matchstage.index.registry import INDEXES
 from matchstage.index.table import TableIndex
+from matchstage.storage.deferred import defers
 from matchstage.storage.parts import one_of, saved
 
 FALLBACK = "fallback"
@@ -30,6 +31,7 @@ class Searched(NamedTuple):
     top: Top
 
 
+@defers("encoder", "index")
 @dataclass(frozen=True, eq=False)
 class Channel:
     """One way of finding candidates: an encoder makes queries, and an index searches with them.

@@ -426,12 +426,23 @@ def load(path: str | os.PathLike[str], *, verify: bool = False) -> Recommender:
 
     Args:
         path: A file from `Recommender.save` or `matchstage fit`.
-        verify: Check every checksum even if the file is over 1 GiB.
+        verify: Check every checksum now. By default, a large catalogue's arrays are read and
+            checked when first used, and those of a file over 1 GiB are mapped and not checked.
 
     Raises:
         InputError: The file is missing, damaged, or from a newer release.
     """
-    return from_tree(archive.read(Path(path), verify=verify), Path(path))
+    tree = archive.read(Path(path), verify=verify, deferring=_catalog_arrays)
+    return from_tree(tree, Path(path))
+
+
+def _catalog_arrays(manifest: archive.Tree) -> tuple[str, ...]:
+    """Returns how the names start of a file's arrays that grow with its catalogue."""
+    if not manifest.get("columns"):
+        return ()
+    channels = enumerate(manifest["ranker"]["channels"])
+    embedded = (f"ranker/channels/{at}/" for at, channel in channels if channel.get("embedder"))
+    return "items/", "names/", "columns/", "ranker/fallback/", *embedded
 
 
 def from_tree(tree: archive.Tree, path: Path) -> Recommender:
@@ -441,6 +452,8 @@ def from_tree(tree: archive.Tree, path: Path) -> Recommender:
     try:
         tree["catalog"] = {key: tree.pop(key) for key in tree.keys() - parts.keys(Recommender)}
         model: Recommender = parts.from_tree(Recommender, tree)
-        return replace(model, catalog=replace(model.catalog, choices=model.record.choices))
+        # `replace` would read the fields that wait for their first use.
+        vars(model.catalog)["choices"] = model.record.choices
+        return model
     except (AttributeError, KeyError, TypeError, ValueError) as error:
         raise archive.damaged(path, error) from error

@@ -13,7 +13,8 @@ import sys
 import tempfile
 import zipfile
 import zlib
-from functools import cache
+from collections.abc import Callable
+from functools import cache, partial
 from pathlib import Path
 from typing import IO, Any
 
@@ -23,15 +24,23 @@ from numpy.lib import format as npy
 from matchstage.errors import InputError
 from matchstage.storage import large
 from matchstage.storage.atomic import locked, replacing
+from matchstage.storage.deferred import Unread
 
 type Tree = dict[str, Any]
 """Nested dicts and lists whose leaves are JSON values, arrays or bytes (ONNX graphs)."""
+
+type Deferring = Callable[[Tree], tuple[str, ...]]
+"""Takes a manifest, and returns how the names start of the arrays that may stay `Unread`."""
+type Fetch = Callable[[int, int], memoryview]
+"""Takes an offset and a size, and returns those bytes of a file."""
 
 FORMAT = 2
 """Format 2 only adds keys. A file without one gets the default that its field declares."""
 MANIFEST = "manifest.json"
 VERIFIED_BYTES = 2**30
 """A file up to this size is read into memory and verified. A larger one is memory-mapped."""
+DEFERRED_BYTES = 2**24
+"""Arrays wait for their first use only if they have more than this in all."""
 RENAME_NEEDS_UNMAPPED = sys.platform == "win32"
 ALIGNMENT = 64
 _LOCAL_HEADER = struct.Struct("<26xHH")  # ends with the lengths of the name and the extra field
@@ -39,6 +48,10 @@ _EXTRA_HEADER = struct.Struct("<HH")
 _PADDING_TAG = 0xD935
 _ZIP64_EXTRA = 20
 _NPY_HEADER_LIMIT = 4096
+_DAMAGE = (
+    zipfile.BadZipFile, struct.error, EOFError, LookupError, NotImplementedError, OSError,
+    OverflowError, TypeError, ValueError,
+)  # fmt: skip
 
 
 def write(path: Path, tree: Tree) -> None:
@@ -92,63 +105,107 @@ def _aligned(name: str, offset: int) -> zipfile.ZipInfo:
     return info
 
 
-def read(path: Path, *, verify: bool = False, shared: bool = False) -> Tree:
+def read(
+    path: Path, *, verify: bool = False, shared: bool = False, deferring: Deferring | None = None
+) -> Tree:
     """Opens an archive. Above 1 GiB the arrays' checksums are checked only with `verify`.
 
     `shared` maps even a small file, so that processes share its memory. It is for private copies,
-    which nothing overwrites.
+    which nothing overwrites. `deferring` has no effect with `verify`, or on a mapped file.
     """
     try:
         file = path.open("rb")
     except OSError as error:
         raise InputError(f"Cannot open {path}: {error.strerror}.") from error
-    return read_file(file, path, verify, shared)
+    return read_file(file, path, verify, shared, deferring)
 
 
-def read_file(file: Any, path: Path, verify: bool, shared: bool) -> Tree:
+def read_file(
+    file: Any, path: Path, verify: bool, shared: bool, deferring: Deferring | None = None
+) -> Tree:
     """Does the work of `read` on an open file, and closes it. `path` is for messages."""
     try:
         with file, zipfile.ZipFile(file) as archive:
-            whole = memoryview(large.MappedFile(file)) if shared else _contents(file, verify)
-            verify = verify or len(whole) <= VERIFIED_BYTES
-
-            @cache
-            def opened(name: str) -> Any:
-                """Opens a member once, so that a table which two parts share stays shared."""
-                if name.endswith(".npy"):
-                    return _array(_member(whole, archive.getinfo(name), verify))
-                return bytes(_member(whole, archive.getinfo(name), verify=True))
-
-            def fetch(node: Tree) -> Any:
-                return opened(node["$member"]) if "$member" in node else node
-
-            manifest = bytes(_member(whole, archive.getinfo(MANIFEST), verify=True))
-            version = int(json.loads(manifest)["format"])
-            if version <= FORMAT:
-                tree: Tree = json.loads(manifest, object_hook=fetch)
+            manifest = archive.read(_stored(archive.getinfo(MANIFEST)))
+            if (version := int((outline := json.loads(manifest))["format"])) <= FORMAT:
+                later = deferring(outline) if deferring and not (verify or shared) else ()
+                opened = _opener(file, path, archive, verify, shared, later)
+                tree: Tree = json.loads(
+                    manifest,
+                    object_hook=lambda node: opened(node["$member"]) if "$member" in node else node,
+                )
                 del tree["format"]
                 return tree
-    except (
-        zipfile.BadZipFile, struct.error, LookupError, NotImplementedError, OSError, TypeError,
-        ValueError,
-    ) as error:  # fmt: skip
+    except _DAMAGE as error:
         raise damaged(path, error) from error
     raise InputError(
         f"{path} has format {version}, and this release reads up to {FORMAT}. Upgrade matchstage."
     )
 
 
-def _contents(file: io.BufferedReader, verify: bool) -> memoryview:
-    """Returns a file's bytes: a copy if that is cheap, since `cp` over a file changes its maps."""
+def _stored(info: zipfile.ZipInfo) -> zipfile.ZipInfo:
+    """Refuses a compressed or encrypted member, which no model has."""
+    if info.compress_type != zipfile.ZIP_STORED or info.flag_bits & 1:
+        raise ValueError(f"{info.filename} is compressed or encrypted")
+    return info
+
+
+def _opener(
+    file: Any, path: Path, archive: zipfile.ZipFile, verify: bool, shared: bool,
+    later: tuple[str, ...],
+) -> Callable[[str], Any]:  # fmt: skip
+    """Returns a function that opens a member once, so that a table two parts share stays shared."""
     size = file.seek(0, os.SEEK_END)
+    copied = not shared and size <= VERIFIED_BYTES and large.fits_in_memory(size)
+    waiting = sum(info.file_size for info in archive.infolist() if info.filename.startswith(later))
+    if copied and waiting > DEFERRED_BYTES and hasattr(os, "preadv"):
+        source = large.OpenFile(file)
+    else:
+        source = None
+        whole = _copy(file, size) if copied else _map(file, verify and not shared)
+    fetch: Fetch = partial(_copy_at, source) if source else lambda at, count: whole[at:][:count]
+
+    @cache
+    def opened(name: str) -> Any:
+        info = archive.getinfo(name)
+        if not name.endswith(".npy"):
+            return bytes(_member(fetch, info, verify=True))
+        if source and name.startswith(later):
+            return Unread(partial(_read_later, source, info, path))
+        return _array(_member(fetch, info, verify or size <= VERIFIED_BYTES))
+
+    return opened
+
+
+def _read_later(source: large.OpenFile, info: zipfile.ZipInfo, path: Path) -> np.ndarray:
+    try:
+        return _array(_member(partial(_copy_at, source), info, verify=True))
+    except _DAMAGE as error:
+        source.check()
+        raise damaged(path, error) from error
+
+
+def _copy(file: io.BufferedReader, size: int) -> memoryview:
+    """Returns a copy of a file's bytes, since `cp` over a file would change a map of it."""
     file.seek(0)
-    if size <= VERIFIED_BYTES and large.fits_in_memory(size):
-        padded = np.empty(size + ALIGNMENT, np.uint8)
-        buffer = padded[-padded.ctypes.data % ALIGNMENT :][:size].data
-        return buffer[: file.readinto(buffer)].toreadonly()
-    if RENAME_NEEDS_UNMAPPED and verify:
+    return (buffer := _aligned_buffer(size))[: file.readinto(buffer)].toreadonly()
+
+
+def _copy_at(source: large.OpenFile, offset: int, size: int) -> memoryview:
+    buffer = _aligned_buffer(min(size, source.size))
+    return buffer[: source.read_into(buffer, offset)].toreadonly()
+
+
+def _aligned_buffer(size: int) -> memoryview:
+    padded = np.empty(size + ALIGNMENT, np.uint8)
+    return padded[-padded.ctypes.data % ALIGNMENT :][:size].data
+
+
+def _map(file: io.BufferedReader, may_be_replaced: bool) -> memoryview:
+    if RENAME_NEEDS_UNMAPPED and may_be_replaced:
         # Commands that replace their own model verify it first, so they read all of it anyway.
         with tempfile.TemporaryFile() as copy:
+            file.seek(0)
             shutil.copyfileobj(file, copy)
             copy.flush()
             return memoryview(large.MappedFile(copy))
@@ -162,9 +219,9 @@ def damaged(path: Path, cause: Exception) -> InputError:
     )
 
 
-def _member(whole: memoryview, info: zipfile.ZipInfo, verify: bool) -> memoryview:
-    lengths = _LOCAL_HEADER.unpack(whole[info.header_offset :][: _LOCAL_HEADER.size])
-    data = whole[info.header_offset + _LOCAL_HEADER.size + sum(lengths) :][: info.file_size]
+def _member(fetch: Fetch, info: zipfile.ZipInfo, verify: bool) -> memoryview:
+    lengths = _LOCAL_HEADER.unpack(fetch(info.header_offset, _LOCAL_HEADER.size))
+    data = fetch(info.header_offset + _LOCAL_HEADER.size + sum(lengths), info.file_size)
     if len(data) != info.file_size:
         raise ValueError(f"{info.filename} is cut short")
     if verify and zlib.crc32(data) != info.CRC:

@@ -18,21 +18,26 @@ RESIDENT_BYTES = 2**31
 """A pass over a mapped array hands its pages back to the system each time it has read this much."""
 
 
-class MappedFile(mmap.mmap):
-    """A read-only memory map of a whole file, which can tell if the file was written since."""
-
-    def __new__(cls, file: IO[bytes]) -> Self:
-        return super().__new__(cls, file.fileno(), 0, access=mmap.ACCESS_READ)
+class OpenFile:
+    """A file that is kept open for reading, which can tell if it was written since."""
 
     def __init__(self, file: IO[bytes]) -> None:
         # The descriptor follows this file, even after a rename has given its name to another.
         self._name, self._descriptor = file.name, os.dup(file.fileno())
         weakref.finalize(self, os.close, self._descriptor)
         self._opened = self._version()
+        self.size = self._opened[0]
 
     def _version(self) -> tuple[int, int]:
         status = os.fstat(self._descriptor)
         return status.st_size, status.st_mtime_ns
+
+    def read_into(self, buffer: memoryview, offset: int) -> int:
+        """Returns the count of bytes read. It does not seek, so threads and forks may share it."""
+        done = 0
+        while count := os.preadv(self._descriptor, [buffer[done:]], offset + done):
+            done += count
+        return done
 
     def check(self) -> None:
         if self._version() != self._opened:
@@ -42,10 +47,20 @@ class MappedFile(mmap.mmap):
             )
 
 
+class MappedFile(mmap.mmap):
+    """A read-only memory map of a whole file."""
+
+    def __new__(cls, file: IO[bytes]) -> Self:
+        return super().__new__(cls, file.fileno(), 0, access=mmap.ACCESS_READ)
+
+    def __init__(self, file: IO[bytes]) -> None:
+        self.file = OpenFile(file)
+
+
 def check_unchanged(array: np.ndarray) -> None:
     """Raises InputError if `array` is mapped from an archive that has been overwritten."""
     if isinstance(buffer := _buffer_of(array), MappedFile):
-        buffer.check()
+        buffer.file.check()
 
 
 def _buffer_of(array: Any) -> Any:

@@ -5,10 +5,13 @@ A field's key in the file is declared beside it, so renaming the field does not 
 
 from collections.abc import Callable, Mapping
 from dataclasses import field, fields, is_dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
 
+from matchstage.errors import InputError
+from matchstage.storage import deferred
 from matchstage.storage.archive import Tree
 
 
@@ -42,7 +45,7 @@ def to_tree(part: Any) -> Any:
 def from_tree(read: Any, tree: Any) -> Any:
     """Rebuilds a dataclass, or a list of them. A key that an older file lacks takes its default."""
     if tree is None or read is None:
-        return tree
+        return deferred.read_all(tree)
     if not is_dataclass(read):
         return read(tree)
     if isinstance(tree, list):
@@ -50,12 +53,25 @@ def from_tree(read: Any, tree: Any) -> Any:
     entries = {entry.metadata["key"]: entry for entry in fields(read)}
     if unknown := tree.keys() - {"kind", *entries}:
         raise ValueError(f"this release has no {min(unknown)!r}, which a newer one may")
-    values = {
-        entry.name: from_tree(entry.metadata["read"], tree[key])
-        for key, entry in entries.items()
-        if key in tree
-    }
-    return read(**values)  # type: ignore[operator]
+    values, waiting = {}, dict[str, Callable[[], Any]]()
+    for key in tree.keys() & entries:
+        name, own = entries[key].name, entries[key].metadata["read"]
+        if deferred.can_wait(read, name, tree[key]):
+            waiting[name] = partial(_on_first_use, read, key, tree[key])
+        else:
+            values[name] = from_tree(own, tree[key])
+    return deferred.with_waiting(read, values, waiting)
+
+
+def _on_first_use(kind: Any, key: str, tree: Any) -> Any:
+    """Rebuilds a field that waited. It finds its own reader, since a reader may not pickle."""
+    (entry,) = (entry for entry in fields(kind) if entry.metadata["key"] == key)
+    try:
+        return from_tree(entry.metadata["read"], tree)
+    except InputError:
+        raise
+    except (KeyError, TypeError, ValueError) as error:
+        raise InputError(f"Cannot read the model's {key}: {error}.") from error
 
 
 def same(tree: Any, other: Any) -> bool:

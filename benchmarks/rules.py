@@ -1,6 +1,6 @@
 """What rules cost, the recall of an index under them, and the time to open a large catalogue.
 
-    python -m benchmarks.rules DATA [shop] [million] [faiss] [loading] [--keep FOLDER]
+    python -m benchmarks.rules DATA [shop large million matrix faiss loading] [--keep FOLDER]
 
 Times are CPU seconds on one thread. The requests that are compared take turns.
 """
@@ -86,11 +86,20 @@ def shop(data: Path, work: Path) -> None:
     log = ms.read(data / "online-retail" / "train.csv.gz")
     catalog = attributes(log.items.tolist())
     for settings in (
-        ms.Popular(), ms.Cooccurrence(), ms.EASE(), ms.RecVAE(cycles=1), ms.Auto(networks=False)
+        ms.Popular(), ms.Cooccurrence(), ms.EASE(), ms.RecVAE(cycles=1), ms.Auto()
     ):  # fmt: skip
         model = kept(work / settings.name, partial(settings.fit, log, catalog=catalog))
         with ms.threads(1):
             costs(settings.name, model, SHAPES)
+
+
+def large(data: Path, work: Path) -> None:
+    """A model of gowalla's 40,981 items whose time is mostly exact search."""
+    log = ms.read(data / "gowalla" / "train.csv.gz")
+    fit = partial(ms.Content(cycles=1).fit, log, catalog=attributes(log.items.tolist()))
+    model = kept(work / "content", lambda: fit().with_index("exact"))
+    with ms.threads(1):
+        costs("content", model, {}, 20)
 
 
 def grown(data: Path, work: Path, head: str) -> ms.Recommender:
@@ -161,4 +170,4 @@ def loading(data: Path, work: Path) -> None:
 
 
 if __name__ == "__main__":
-    run_parts(__doc__, shop, million, matrix, faiss, loading)
+    run_parts(__doc__, shop, large, million, matrix, faiss, loading)

@@ -43,15 +43,28 @@ def test_search_equals_a_full_sort(
     lists = (None, np.flatnonzero(~allowed)) if excluding else (np.flatnonzero(allowed), None)
     where = Filter(Allowed.of(items, *lists), Ragged.of(barred))
 
-    top = ExactIndex.build(vectors, bias).search(
-        Queries(queries, matrices if quadratic else None), k, where
+    index, asked = (
+        ExactIndex.build(vectors, bias),
+        Queries(queries, matrices if quadratic else None),
     )
+    top = index.search(asked, k, where)
+    wide = Filter(None, Ragged.of([seen[:3] for seen in barred]))
+    both = index.search_both(asked, k, wide, where)
+    np.testing.assert_equal(both, (index.search(asked, k, wide), top))
 
     for query, matrix, seen, rows, scores in zip(queries, matrices, barred, *top, strict=True):
         truth = np.einsum("ci,ij,cj->c", vectors, matrix, vectors) + vectors @ query + bias
         best = [r for r in np.argsort(-truth, kind="stable") if allowed[r] and r not in seen][:k]
         assert rows.tolist() == best + [NO_ITEM] * (k - len(best))
         assert scores[: len(best)].tolist() == truth[best].tolist()
+
+
+def test_each_rule_has_its_own_copy_of_the_items_that_it_allows():
+    index = ExactIndex.build(np.arange(600)[:, None], np.zeros(600))
+    rules = {last: Allowed.of_mask(np.arange(600) % 100 == last) for last in (3, 7)}
+    for last in (3, 7, 3):
+        top = index.search(Queries(np.ones((1, 1), np.float32)), 2, Filter(rules[last]))
+        assert top.rows.tolist() == [[500 + last, 400 + last]]
 
 
 @pytest.mark.parametrize("quadratic", [False, True])

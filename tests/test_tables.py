@@ -63,7 +63,10 @@ def test_a_search_is_a_sort_of_the_weighted_rows(seed, density, k, filtered):
     np.testing.assert_array_equal(index.score(queries, np.tile(range(items), (4, 1))), truth)
 
     banned = rng.integers(items, size=200 * filtered)
-    top = index.search(queries, k, Filter(Allowed.of(items, None, banned), asked))
+    where, wide = Filter(Allowed.of(items, None, banned), asked), Filter()
+    top = index.search(queries, k, where)
+    both = index.search_both(queries, k, wide, where)
+    np.testing.assert_equal(both, (index.search(queries, k, wide), top))
     truth[:, banned] = truth[asked.owners, asked.items] = 0
     for found, scores, every in zip(*top, truth, strict=True):
         expected = [row for row in np.argsort(-every, kind="stable") if every[row]][:k]

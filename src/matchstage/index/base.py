@@ -72,6 +72,13 @@ class Index[Q](ABC):
     def search(self, queries: Q, k: int, where: Filter) -> Top:
         """Returns the best k items that pass the filter."""
 
+    def search_both(self, queries: Q, k: int, wide: Filter, narrow: Filter) -> tuple[Top, Top]:
+        """Searches under two filters. `wide` allows every item, and bars no more than `narrow`.
+
+        An index that scores all items overrides this, to score them only once.
+        """
+        return self.search(queries, k, wide), self.search(queries, k, narrow)
+
     @abstractmethod
     def score(self, queries: Q, rows: Ints) -> Floats:
         """Returns the exact scores of the given items: (batch, count) -> (batch, count)."""

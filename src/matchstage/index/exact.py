@@ -1,6 +1,6 @@
 """Exact search: scores every item. Every other index is measured against it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from functools import cached_property
 from typing import Any, ClassVar
 
@@ -8,7 +8,16 @@ import numpy as np
 
 from matchstage.arrays import FLOAT32, Floats, Ints, plain, read_only
 from matchstage.index.base import NO_ITEM, Index, Queries, Top
-from matchstage.index.filters import EVERYTHING, Filter, FilterArrays, barred_set, passes
+from matchstage.index.cache import BoundedCache
+from matchstage.index.filters import (
+    EVERYTHING,
+    Allowed,
+    Filter,
+    FilterArrays,
+    allows,
+    barred_set,
+    passes,
+)
 from matchstage.index.kernels.quadratic import flat_items, flat_queries, quadratic_scores
 from matchstage.index.kernels.simd import WIDTH, fma, load, load_first, prefetch, splat, total
 from matchstage.index.kernels.topk import TopK
@@ -23,7 +32,11 @@ GATHERED_AT_ONCE = 2**17
 QUERIES_WORTH_FLATTENING = 4
 FLATTENED_AT_ONCE = 1_024
 MOST_GATHERED = 2**19
-"""Allowed items up to this many are copied out, and scored alone."""
+"""Allowed items up to this many may be copied out, and scored alone."""
+GATHERING_COST, QUERIES_A_READ = 5, 8
+"""Copying an item takes as long as reading it 5 times, and reading it as scoring it 8 times."""
+GATHERED_BYTES = 2**26
+"""For the copies of the items that the latest rules allow."""
 MOST_POPULAR = 8_192
 """Without vectors, this many of the highest biases are kept sorted."""
 FEW_QUERIES = 12
@@ -80,31 +93,68 @@ class ExactIndex(Index[Queries]):
         rows, scores = self._search_all(blank, min(MOST_POPULAR, len(self)), EVERYTHING)
         return rows[rows != NO_ITEM], scores[rows != NO_ITEM]
 
+    def search_both(
+        self, queries: Queries, k: int, wide: Filter, narrow: Filter
+    ) -> tuple[Top, Top]:
+        # A subclass has a search of its own.
+        if type(self) is not ExactIndex or not self.vectors.size:
+            return super().search_both(queries, k, wide, narrow)
+        if narrow.share * GATHERING_COST < 1 and self._gathers(queries, narrow.allowed):
+            return self._search_all(queries, k, wide), self._search_all(queries, k, narrow)
+        first, second = self._scan(queries, k, wide, narrow)
+        return first, second
+
     def _search_all(self, queries: Queries, k: int, where: Filter) -> Top:
-        if where.allowed is not None and where.allowed.count <= min(len(self) // 2, MOST_GATHERED):
-            return self._search_among(where.allowed.rows, queries, k, where.barred)
+        if where.allowed is not None and self._gathers(queries, where.allowed):
+            return self._search_among(where.allowed, queries, k, where.barred)
+        return self._scan(queries, k, where)[0]
+
+    def _gathers(self, queries: Queries, allowed: Allowed | None) -> bool:
+        """Returns whether copying the allowed items out takes less time than scoring the others."""
+        if allowed is None or allowed.count > min(len(self) // 2, MOST_GATHERED):
+            return False
+        each = 1 if queries.matrices is None else self.vectors.shape[1] / 2
+        scoring = 1 + len(queries) * each / QUERIES_A_READ
+        return allowed.count * (GATHERING_COST + scoring) <= len(self) * scoring
+
+    def _scan(self, queries: Queries, k: int, *filters: Filter) -> list[Top]:
+        """Scores every item once. Each filter must bar all that the one before it bars."""
         batch = len(queries)
-        best = TopK(batch, k, where.barred)
+        found = [TopK(batch, k, where.barred) for where in filters]
         step = -(-len(self) // max(round(batch * len(self) / SCORES_AT_ONCE), 1))
         space = np.empty(batch * step, np.float32)
         for block in large.runs(self.vectors, step):
-            bias = self.bias[block]
-            if where.allowed is not None:
-                bias = np.where(where.allowed.mask(block.start, len(bias)), bias, -np.inf)
+            bias = read_only(self.bias[block])
             scores = space[: batch * len(bias)].reshape(batch, len(bias))
             _products(queries, self.vectors[block], scores)
-            best.offer(scores, read_only(bias), block.start)
-        return best.result()
+            for best, where in zip(found, filters, strict=True):
+                own = bias if where.allowed is None else _masked(bias, block.start, where.arrays)
+                best.offer(scores, read_only(own), block.start)
+        return [best.result() for best in found]
 
-    def _search_among(self, rows: Ints, queries: Queries, k: int, barred: Ragged | None) -> Top:
-        if not len(rows):
+    def _search_among(
+        self, allowed: Allowed, queries: Queries, k: int, barred: Ragged | None
+    ) -> Top:
+        if not len(rows := allowed.rows):
             return Top.empty(len(queries), k)
         if barred is not None:
-            places = np.minimum(np.searchsorted(rows, barred.values), len(rows) - 1)
-            barred = Ragged(barred.offsets, places).where(rows[places] == barred.values)
-        few = ExactIndex(self.vectors.take(rows, 0), self.bias[rows])
-        places, scores = few._search_all(queries, k, Filter(None, barred))
+            barred = barred.bare.where(allowed.has(barred.values))
+            barred = Ragged(barred.offsets, np.searchsorted(rows, barred.values))
+        if (few := self._gathered.get(allowed)) is None:
+            few = ExactIndex(self.vectors.take(rows, 0), self.bias[rows])
+            size = few.vectors.nbytes + few.bias.nbytes + rows.nbytes + allowed.bits.nbytes
+            if allowed.reused:
+                self._gathered.put(allowed, few, size)
+        places, scores = few._scan(queries, k, Filter(None, barred))[0]
         return Top(np.where(places == NO_ITEM, NO_ITEM, rows[places]).astype(np.int32), scores)
+
+    @cached_property
+    def _gathered(self) -> BoundedCache[Allowed, ExactIndex]:
+        return BoundedCache(GATHERED_BYTES)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Leaves cached properties out of pickles and copies: faiss's objects cannot be pickled."""
+        return {field.name: getattr(self, field.name) for field in fields(self)}
 
     def score(self, queries: Queries, rows: Ints) -> Floats:
         scores: Floats = self.bias[rows]
@@ -134,6 +184,16 @@ def _first_passing(
         if count < rows.shape[1]:
             return False
     return True
+
+
+@kernel
+def _masked(bias: Floats, first: int, filters: FilterArrays) -> Floats:
+    """Returns the biases of the items from `first` on, with -inf for those that are not allowed."""
+    # A lookup has no branch to mispredict.
+    masked, penalties = np.empty(len(bias), np.float32), np.array([-np.inf, 0], np.float32)
+    for at in range(len(bias)):
+        masked[at] = bias[at] + penalties[np.uint8(allows(filters, np.uint32(first + at)))]
+    return masked
 
 
 @kernel

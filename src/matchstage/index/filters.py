@@ -33,6 +33,8 @@ class Allowed:
     """One bit for each item, lowest first."""
     allowed_bit: bool
     """The value of an allowed item's bit."""
+    reused: bool = False
+    """Whether later searches will have this same set, so that an index may cache work on it."""
 
     @classmethod
     def of(cls, items: int, only: Ints | None, exclude: Ints | None) -> Allowed | None:
@@ -47,9 +49,9 @@ class Allowed:
 
     @classmethod
     def of_mask(cls, mask: Mask) -> Allowed:
-        """Returns the marked items."""
+        """Returns the marked items, as a set that many searches will use."""
         count = int(np.count_nonzero(mask))
-        return cls(len(mask), count, np.packbits(mask, bitorder="little"), True)
+        return cls(len(mask), count, np.packbits(mask, bitorder="little"), True, reused=True)
 
     def without(self, rows: Ints) -> Allowed:
         """Returns the set without these rows, which may repeat."""
@@ -73,7 +75,7 @@ class Allowed:
             bits[-1] &= 255 >> -items % 8
             marked = int(np.bitwise_count(bits).sum())
             count = marked if self.allowed_bit else items - marked
-            self._firsts[items] = Allowed(items, count, bits, self.allowed_bit)
+            self._firsts[items] = Allowed(items, count, bits, self.allowed_bit, self.reused)
         return self._firsts[items]
 
     @cached_property

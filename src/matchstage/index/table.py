@@ -7,6 +7,7 @@ from functools import cached_property
 from typing import Any, ClassVar, Self
 
 import numpy as np
+from numba.extending import register_jitable
 
 from matchstage.arrays import FLOAT32, INT32, INT64, Floats, Ints, plain, read_only, runs
 from matchstage.index.base import Index, Top
@@ -89,6 +90,15 @@ class TableIndex(Index[Triggers]):
         self._spare.append(sums)
         return top
 
+    def search_both(
+        self, queries: Triggers, k: int, wide: Filter, narrow: Filter
+    ) -> tuple[Top, Top]:
+        first, second = Top.unfilled(len(queries), k), Top.unfilled(len(queries), k)
+        sums = self._zeros()
+        _search_both(self.arrays, queries.rows, wide.arrays, narrow.arrays, sums, *first, *second)
+        self._spare.append(sums)
+        return first, second
+
     def score(self, queries: Triggers, rows: Ints) -> Floats:
         scores, sums = np.empty(rows.shape, FLOAT32), self._zeros()
         _score(self.arrays, queries.rows, sums, plain(rows, INT32), scores)
@@ -149,20 +159,64 @@ class TableIndex(Index[Triggers]):
 def _search(
     table: Rows, triggers: Rows, filters: FilterArrays, sums: Floats, rows: Ints, scores: Floats
 ) -> None:
-    k, most = rows.shape[1], 0
+    buffer = new_buffer(_room(table, triggers, len(rows), len(sums)))
     for query in range(len(rows)):
-        most = max(most, _entries(table, triggers, query))
-    buffer = new_buffer(min(SCANNING_RATIO * most, len(sums)))
+        count = _scored(table, triggers, query, filters, sums, buffer)
+        _write_top(buffer, count, rows[query], scores[query])
+
+
+@kernel
+def _search_both(
+    table: Rows, triggers: Rows, wide: FilterArrays, narrow: FilterArrays, sums: Floats,
+    wide_rows: Ints, wide_scores: Floats, rows: Ints, scores: Floats,
+) -> None:  # fmt: skip
+    room = _room(table, triggers, len(rows), len(sums))
+    buffer, passing = new_buffer(room), new_buffer(room)
     for query in range(len(rows)):
-        touched = _add_tracked(table, triggers, query, sums, buffer.entries)
-        for item in barred_items(filters, query):
+        count, passed = _scored(table, triggers, query, wide, sums, buffer), np.uint64(0)
+        # The sums are zero again, so they can mark the barred items.
+        for item in barred_items(narrow, query):
+            sums[item] = 1
+        for at in range(count):
+            item = np.uint32(buffer.entries[at])
+            passing.scores[passed], passing.entries[passed] = buffer.scores[at], item
+            passed += np.uint64((sums[item] == 0) & allows(narrow, item))
+        for item in barred_items(narrow, query):
             sums[item] = 0
-        count = _drain(sums, touched, filters, buffer)
-        if count > k:
-            # Every tie at the cut stays, so that the lower row wins it.
-            low, _ = find_threshold(buffer, count, k, k + k // 16)
-            count = keep_above(buffer, count, low)
-        write_best(buffer.entries[:count], buffer.scores[:count], rows[query], scores[query])
+        _write_top(buffer, count, wide_rows[query], wide_scores[query])
+        _write_top(passing, np.int64(passed), rows[query], scores[query])
+
+
+@inlined
+def _room(table: Rows, triggers: Rows, queries: int, items: int) -> int:
+    """Returns the size of a buffer that holds any one query's items."""
+    most = 0
+    for query in range(queries):
+        most = max(most, _entries(table, triggers, query))
+    return min(SCANNING_RATIO * most, items)
+
+
+@register_jitable
+def _scored(
+    table: Rows, triggers: Rows, query: int, filters: FilterArrays, sums: Floats,
+    buffer: CandidateBuffer,
+) -> int:  # fmt: skip
+    """Puts the items that a query reaches and the filter passes in the buffer, and counts them."""
+    touched = _add_tracked(table, triggers, query, sums, buffer.entries)
+    for item in barred_items(filters, query):
+        sums[item] = 0
+    count: int = _drain(sums, touched, filters, buffer)
+    return count
+
+
+@register_jitable
+def _write_top(buffer: CandidateBuffer, count: Any, rows: Ints, scores: Floats) -> None:
+    k = len(rows)
+    if count > k:
+        # Every tie at the cut stays, so that the lower row wins it.
+        low, _ = find_threshold(buffer, count, k, k + k // 16)
+        count = keep_above(buffer, count, low)
+    write_best(buffer.entries[:count], buffer.scores[:count], rows, scores)
 
 
 @kernel

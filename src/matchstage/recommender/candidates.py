@@ -74,39 +74,29 @@ class Candidates(Ragged):
 
 def retrieve(
     channels: Sequence[Channel], histories: Histories, k: int, where: Filter,
-    item: Ints | int | None = None,
+    item: Ints | int | None = None, unfiltered: Filter | None = None,
 ) -> Retrieved:  # fmt: skip
     """Searches every channel and unites the results.
 
     If `item` is given, it is the only result: one item for all, or (histories, count) of them.
+
+    Features compare a score with its channel's best scores, and a request's filters must change
+    none. So `searches` are those under `unfiltered`, if it is given. It bars only the seen items.
     """
     depth = min(max(k, DEPTH), max(len(channel.index) for channel in channels))
-    searches = [channel.search(histories, depth, where) for channel in channels]
-    tops = np.full((len(channels), len(histories), depth), NO_ITEM, np.int32)
-    for top, search in zip(tops, searches, strict=True):
-        top[search.rows] = search.top.rows
+    searches, tops = [], np.full((len(channels), len(histories), depth), NO_ITEM, np.int32)
+    for top, channel in zip(tops, channels, strict=True):
+        if unfiltered is None:
+            passing = (search := channel.search(histories, depth, where)).top
+        else:
+            search, passing = channel.search_both(histories, depth, unfiltered, where)
+        top[search.rows] = passing.rows
+        searches.append(search)
     if item is not None:
         tops = np.full((1, len(histories), np.atleast_2d(item).shape[1]), item, np.int32)
     offsets, items, found, sources, padded = _unite(tops)
     padded = np.ascontiguousarray(padded[:, : (offsets[1:] - offsets[:-1]).max(initial=0)])
     return Retrieved(offsets, items, found, sources, padded, searches)
-
-
-def unfiltered(channels: Sequence[Channel], retrieved: Retrieved, seen: Ragged | None) -> Retrieved:
-    """Returns the same candidates, with the searches of a request that bars only `seen`.
-
-    Features compare a score with its channel's best scores, and a filter must change none.
-    """
-    searches = []
-    for channel, search in zip(channels, retrieved.searches, strict=True):
-        where, items = Filter(None, seen), len(channel.index)
-        if len(search.rows) < len(retrieved.padded):
-            where = where.take(search.rows)
-        top = search.top
-        if len(search.rows):
-            top = channel.index.search(search.queries, min(items, DEPTH), where.first(items))
-        searches.append(search._replace(top=top))
-    return retrieved._replace(searches=searches)
 
 
 @kernel

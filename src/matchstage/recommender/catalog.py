@@ -176,7 +176,9 @@ class Catalog(ItemTable):
     def _on_offer(self) -> OnOffer:
         if not self.rules:
             return OnOffer(Allowed.of(len(self), None, self.banned), [])
-        return OnOffer(Allowed.of_mask(self._passing(self.rules)[0]).without(self.banned), [])
+        passes = self._passing(self.rules)[0]
+        passes[self.banned] = False
+        return OnOffer(Allowed.of_mask(passes), [])
 
     @cached_property
     def _cache(self) -> BoundedCache[Any, Any]:

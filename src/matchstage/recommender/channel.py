@@ -76,14 +76,26 @@ class Channel:
     def search(self, histories: Histories, k: int, where: Filter) -> Searched:
         """Returns the top k for each history that has a usable item."""
         rows, queries = self.encode(histories)
-        where = (where if len(rows) == len(histories) else where.take(rows)).first(len(self.index))
-        if len(rows) and k <= len(self.index):
-            return Searched(rows, queries, where, self.index.search(queries, k, where))
-        top = Top.empty(len(rows), k)
-        if len(rows):
-            whole = self.index.search(queries, items := len(self.index), where)
-            top.rows[:, :items], top.scores[:, :items] = whole
-        return Searched(rows, queries, where, top)
+        where = self._own(where, rows, histories)
+        if not len(rows):
+            return Searched(rows, queries, where, Top.empty(0, k))
+        top = self.index.search(queries, min(k, len(self.index)), where)
+        return Searched(rows, queries, where, _widened(top, k))
+
+    def search_both(
+        self, histories: Histories, k: int, wide: Filter, narrow: Filter
+    ) -> tuple[Searched, Top]:
+        """Works as `Index.search_both`. Returns the search under `wide`, and the other's items."""
+        rows, queries = self.encode(histories)
+        wide, narrow = self._own(wide, rows, histories), self._own(narrow, rows, histories)
+        if not len(rows):
+            return Searched(rows, queries, wide, Top.empty(0, k)), Top.empty(0, k)
+        first, second = self.index.search_both(queries, min(k, len(self.index)), wide, narrow)
+        return Searched(rows, queries, wide, _widened(first, k)), _widened(second, k)
+
+    def _own(self, where: Filter, rows: Ints, histories: Histories) -> Filter:
+        """Returns a batch's filter for these of its histories, and for this index's items."""
+        return (where if len(rows) == len(histories) else where.take(rows)).first(len(self.index))
 
     def scores_of(self, queries: Any, rows: Ints) -> Floats:
         """Works as `Index.score`. An item that the index lacks scores as one never found."""
@@ -101,6 +113,16 @@ class Channel:
         if len(rows):
             scores[rows] = self.index.score(queries, np.full((len(rows), 1), item))[:, 0]
         return scores
+
+
+def _widened(top: Top, k: int) -> Top:
+    """Returns the lists with empty places up to a length of k."""
+    batch, length = top.rows.shape
+    if length == k:
+        return top
+    wider = Top.empty(batch, k)
+    wider.rows[:, :length], wider.scores[:, :length] = top
+    return wider
 
 
 def popular_channel(name: str, shares: Floats) -> Channel:

@@ -17,7 +17,7 @@ from matchstage.index.filters import Allowed, Filter, both_barred
 from matchstage.machine import in_parallel
 from matchstage.ragged import Ragged
 from matchstage.recommender.blend import Blend
-from matchstage.recommender.candidates import MOST_CHANNELS, Candidates, retrieve, unfiltered
+from matchstage.recommender.candidates import MOST_CHANNELS, Candidates, retrieve
 from matchstage.recommender.channel import Channel, popular_channel
 from matchstage.recommender.selecting import Lists, fill, select
 from matchstage.recommender.shaping import Shape, continued
@@ -150,9 +150,9 @@ class Retriever:
             lists.rows[found.rows], lists.scores[found.rows] = found.top
             lists.found[:] = 1
             return lists
-        retrieved = retrieve(self.channels, histories, k, where)
-        if where.allowed is not None or where.barred is not prepared.barred:
-            retrieved = unfiltered(self.channels, retrieved, prepared.barred)
+        filtered = where.allowed is not None or where.barred is not prepared.barred
+        unfiltered = Filter(None, prepared.barred) if filtered else None
+        retrieved = retrieve(self.channels, histories, k, where, unfiltered=unfiltered)
         candidates = self.blend.describe(self.channels, histories, retrieved)
         return select(candidates, self.blend.score(candidates, prepared.dropping), k)
 

@@ -1,8 +1,8 @@
 """The base class of approximate indexes. Calibration sets their effort."""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass, fields
-from typing import Any, Self
+from dataclasses import dataclass
+from typing import Self
 
 from matchstage.arrays import Floats
 from matchstage.index.base import Queries, Top
@@ -23,10 +23,6 @@ class ApproximateIndex(ExactIndex, ABC):
     """The list length that it was calibrated on. A shorter list is cut from one of this length."""
     recall: float | None = saved("recall", default=None)
     """The recall that calibration measured."""
-
-    def __getstate__(self) -> dict[str, Any]:
-        """Leaves cached properties out of pickles and copies: faiss's objects cannot be pickled."""
-        return {field.name: getattr(self, field.name) for field in fields(self)}
 
     def search(self, queries: Queries, k: int, where: Filter) -> Top:
         depth, items = k if k > self.k else self.k, len(self.bias)

@@ -222,7 +222,7 @@ def test_names_come_from_the_same_column_later():
 def test_new_ids_are_taken_and_respelled_ones_are_not():
     known = read_catalog({"item": ["007", "A-1", "c"], "price": [1.5, 2, 3]}, Choices())
     found = examine_catalog({"item": ["z"], "price": [4]}, Choices(), known)
-    assert "1 of them are new. It lacks 3 of the model's 3 items, which keep" in found.heading
+    assert "1 of them is new. It lacks 3 of the model's 3 items, which keep" in found.heading
     with pytest.raises(ms.InputError, match="leading zeros"):
         read_catalog({"item": ["7", "a1", "c"], "price": [1, 2, 3]}, Choices(), known)
     with pytest.raises(ms.InputError, match="none of the log's items"):

@@ -16,6 +16,11 @@ def some_of(ids: list[str]) -> str:
     return ", ".join(id_[:40] for id_ in ids[:10]) + (", ..." if len(ids) > 10 else "")
 
 
+def counted(count: int, noun: str) -> str:
+    """Returns "1 item" or "2,000 items", for a message."""
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
 def whole_number(value: Any, name: str, least: int = 1) -> int:
     """Returns `value` as an int, or raises InputError if it is not one of at least `least`."""
     # The test for int comes first because the one for Integral is slow.

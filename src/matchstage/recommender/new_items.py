@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from matchstage.arrays import Floats
+from matchstage.errors import counted
 from matchstage.index.exact import ExactIndex
 from matchstage.recommender.catalog import Catalog
 from matchstage.recommender.channel import Channel
@@ -54,11 +55,11 @@ def note_new_items(before: Catalog | None, catalog: Catalog, channels: list[Chan
     ids = catalog.ids.take(np.arange(len(catalog.ids.logged), len(catalog)))
     if not (count := len(ids) if before is None else int(np.sum(before.ids.rows(ids) < 0))):
         return
-    found = f"The catalogue brings {count:,} new items, which have no events"
+    found = f"The catalogue brings {counted(count, 'new item')}, with no events"
     if any(channel.embedder for channel in channels):
-        notes.info(f"{found}. They are ranked by their attributes.")
+        notes.info(f"{found}. New items are ranked by their attributes.")
     else:
         notes.warning(
-            f"{found}. This model lists them only to fill a list. To rank them by their "
-            "attributes, fit auto or content with --catalog."
+            f"{found}. This model lists new items only to fill a list. To rank them by "
+            "their attributes, fit auto or content with --catalog."
         )

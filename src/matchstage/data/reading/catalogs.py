@@ -21,7 +21,7 @@ from matchstage.data.reading.item_rows import ItemRows
 from matchstage.data.reading.layout import BOTH, SKIPPED, Layout, column_names
 from matchstage.data.reading.sources import ROW, Source, open_source
 from matchstage.data.vocabulary import Texts, Vocabulary
-from matchstage.errors import InputError, some_of
+from matchstage.errors import InputError, counted, some_of
 
 FLAG = "--catalog-columns"
 SURE_ID_ENDINGS = (*ID_ENDINGS, "item", "sku", "asin", "isbn")
@@ -49,7 +49,9 @@ class CatalogReading:
         """A line on the items and their names."""
         column = self.table.name_column
         names = f"named by {column}" if column else "with no names (--name-col chooses them)"
-        return f"Read {self.source}: {len(self.table.ids):,} items, {names}.{self.coverage}"
+        return (
+            f"Read {self.source}: {counted(len(self.table.ids), 'item')}, {names}.{self.coverage}"
+        )
 
 
 def read_catalog(source: Any, choices: Choices, known: ItemTable | None = None) -> ItemTable:
@@ -203,7 +205,7 @@ def _check_ids(source: str, column: str, ids: Vocabulary, known: ItemTable) -> s
             )
     if len(new) == len(ids) and not is_update:
         raise InputError(f"{source} names none of the log's items. {fix}")
-    said = f" {len(new):,} of them are new." if len(new) else ""
+    said = f" {len(new):,} of them {'is' if len(new) == 1 else 'are'} new." if len(new) else ""
     if len(lacking):
         fate = "keep their old values" if is_update else "have no values"
         said += f" It lacks {len(lacking):,} of {whose} {len(known.ids):,} items, which {fate}."

@@ -7,6 +7,7 @@ import sys
 import traceback
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
+from itertools import permutations
 from urllib.parse import quote, urlsplit
 
 import polars as pl
@@ -191,6 +192,16 @@ def test_sqlite_columns_may_mix_types(sqlite, monkeypatch):
     assert queries.query_rows(Database(sqlite, "SELECT * FROM mixed")).rows() == [
         ("", "9007199254740993", "1700000000.25"), ("", "1.5", ""), ("", "2", "1"), ("u", "x", "2"),
     ]  # fmt: skip
+
+
+@pytest.mark.parametrize("batch", [1, 2, 3])
+def test_sqlite_values_are_exact_in_any_order(sqlite, monkeypatch, batch):
+    monkeypatch.setattr(queries, "SQLITE_BATCH_ROWS", batch)
+    for cells in permutations([None, 2**53 + 1, 1700000000.25, 7, "x"], 3):
+        rows = ", ".join("(null)" if cell is None else f"({cell!r})" for cell in cells)
+        found = queries.query_rows(Database(sqlite, f"VALUES {rows}")).to_series()
+        for cell, read in zip(cells, found, strict=True):
+            assert (type(cell)(read) == cell) if cell else not read, cells
 
 
 @pytest.mark.slow

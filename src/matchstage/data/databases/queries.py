@@ -10,7 +10,9 @@ from matchstage.data.databases.connection import cursor_on, fetch, quoted
 from matchstage.errors import InputError
 
 SQLITE_BATCH_ROWS = 2**16
-LATE_TEXT = re.compile(r"Type mismatch in column (\d+)")
+LATE_TYPE = re.compile(r"Type mismatch in column (\d+)")
+SEVEN_DIGITS = r"^-?\d\.\d{6}e[-+]\d+$"
+AS_TEXT = "iif(typeof({0}) = 'blob', hex({0}), coalesce(CAST({0} AS TEXT), '')) AS {0}"
 EXACT_TYPES = re.compile(
     r"(smallint|integer|bigint|real|double precision|text|character varying)(\[\])?"
     r"|boolean|bytea|date|timestamp with(out)? time zone"
@@ -54,20 +56,27 @@ def _from_postgresql(cursor: Any, rows: str) -> pl.DataFrame:
 def _from_sqlite(cursor: Any, rows: str) -> pl.DataFrame:
     """A column may mix types, and the driver guesses one from the first batch of rows.
 
-    It rounds a float to seven digits beside text, and so also a large integer beside a float.
-    Floats are therefore sent as text. A column whose first text comes later is read again as text.
+    A column that it fails on, or may have rounded, is read again as text.
     """
     names = [*map(quoted, fetch(cursor, f"SELECT * FROM {rows} LIMIT 0").columns)]
-    columns = [f"iif(typeof({n}) = 'real', CAST({n} AS TEXT), {n}) AS {n}" for n in names]
     cursor.adbc_statement.set_options(**{"adbc.sqlite.query.batch_rows": str(SQLITE_BATCH_ROWS)})
+    mixed: set[int] = set()
     while True:
+        columns = (AS_TEXT.format(name) if at in mixed else name for at, name in enumerate(names))
         try:
-            return fetch(cursor, f"SELECT {', '.join(columns)} FROM {rows}")
+            table = fetch(cursor, f"SELECT {', '.join(columns)} FROM {rows}")
+            found = {at for at, cells in enumerate(table) if _may_be_rounded(cells)}
+            if found <= mixed:
+                return table
         except pl.exceptions.ComputeError as error:
-            if not (late := LATE_TEXT.search(str(error))):
+            if not (late := LATE_TYPE.search(str(error))) or int(late[1]) in mixed:
                 raise
-            name = names[at := int(late[1])]
-            columns[at] = (
-                f"iif(typeof({name}) = 'blob', hex({name}), coalesce(CAST({name} AS TEXT), '')) "
-                f"AS {name}"
-            )
+            found = {int(late[1])}
+        mixed |= found
+
+
+def _may_be_rounded(cells: pl.Series) -> bool:
+    """The driver rounds large integers beside floats, and floats beside text in its first batch."""
+    if cells.dtype == pl.String:
+        return cells.head(SQLITE_BATCH_ROWS).str.contains(SEVEN_DIGITS).any()
+    return cells.dtype.is_float() and (cells.abs() >= 2**53).any()

@@ -18,6 +18,7 @@ _HOMES = {
     "Hits": "recommender.results",
     "Interest": "recommender.results",
     "evaluate": "evaluation.evaluate",
+    "info": "recommender.summary",
     "compare": "selection.compare",
     "update": "models.updating",
     "Explanation": "recommender.results",
@@ -49,6 +50,7 @@ if TYPE_CHECKING:
     from matchstage.recommender.results import Explanation as Explanation
     from matchstage.recommender.results import Hits as Hits
     from matchstage.recommender.results import Interest as Interest
+    from matchstage.recommender.summary import info as info
     from matchstage.report.page import write_report as write_report
     from matchstage.selection.compare import compare as compare
     from matchstage.selection.tune import tune as tune

@@ -14,10 +14,12 @@ import typer
 
 from matchstage import __version__
 from matchstage.cli import (
+    candidates,
     demo,
     evaluating,
     fitting,
     indexing,
+    info,
     recommending,
     selecting,
     serving,
@@ -66,7 +68,9 @@ for command in (
     demo.demo,
     fitting.inspect,
     fitting.fit,
+    info.info,
     recommending.recommend,
+    candidates.candidates,
     recommending.similar,
     recommending.audience,
     recommending.explain,

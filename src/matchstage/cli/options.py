@@ -201,6 +201,14 @@ def reads_since(command: Command) -> Command:
     return _with_time(command, "since", "Take as targets only the events at or after this time.")
 
 
+def check_period(reading: Reading, histories: Path | None, targets: Path | None) -> None:
+    """Raises InputError if --until or --since has no log to cut."""
+    if reading.until and histories is None:
+        raise InputError("--until cuts the log of --histories. Give one, or fit with --until.")
+    if reading.since and targets is None:
+        raise InputError("--since cuts the log of --targets. Give one.")
+
+
 def _with_time(command: Command, name: str, meaning: str) -> Command:
     own = inspect.signature(command).parameters.values()
     added = text_option(name, f"--{name}", "TIME", meaning)

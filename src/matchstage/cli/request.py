@@ -71,11 +71,15 @@ def files_in(options: dict[str, Any]) -> list[Path]:
     return [path for name in ID_OPTIONS for path in options.get(name) or []]
 
 
+def parsed(options: dict[str, Any]) -> dict[str, Any]:
+    """Returns the options with their rules and caps as data."""
+    texts = {name: given for name in TEXT_OPTIONS if (given := options.get(name))}
+    return options | {name: TEXT_OPTIONS[name][-1](given) for name, given in texts.items()}
+
+
 def with_ids(options: dict[str, Any], catalog: Catalog, encoding: str | None) -> dict[str, Any]:
     """Returns the options as Python takes them, with the ids of each file in place of its path."""
-    for name, (*_, parse) in TEXT_OPTIONS.items():
-        if options.get(name):
-            options[name] = parse(options[name])
+    options = parsed(options)
     files = {name: paths for name in ID_OPTIONS if (paths := options.pop(name, None))}
     read = {"only": _ids, "exclude": _exclusions}
     return options | {name: read[name](paths, catalog, encoding) for name, paths in files.items()}

@@ -3,10 +3,11 @@
 import json
 import time
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from matchstage.cli.evaluating import AsJson
 from matchstage.cli.fitting import Target, model_from, save
 from matchstage.cli.options import (
     Budget,
@@ -27,6 +28,7 @@ from matchstage.cli.options import (
     reads_until,
     time_left,
 )
+from matchstage.cli.request import parsed, takes_options
 from matchstage.cli.terminal import print_table, printable
 from matchstage.data.reading.files import CatalogFile
 from matchstage.machine import limited_to
@@ -43,6 +45,7 @@ Split = Annotated[
 @reads_until
 @reads_logs
 @reads_catalog
+@takes_options("seen", "exclude", "only")
 def compare(
     log: LogFile,
     models: Annotated[
@@ -56,12 +59,13 @@ def compare(
     seen: Seen = None,
     report: Annotated[Path | None, typer.Option(metavar="OUT.html", help="Write a report.")] = None,
     target: Target = None,
-    as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
+    as_json: AsJson = False,
     seed: Seed = 0,
     threads: Threads = None,
     device: Device = "cpu",
     cluster: ClusterAddress = None,
     *,
+    options: dict[str, Any],
     catalog: CatalogFile | None,
     reading: Reading,
 ) -> None:
@@ -74,7 +78,7 @@ def compare(
         names = None if models is None else [name for name in models.split(",") if name.strip()]
         found = ms.compare(
             reading.read(log), names, split=split, k=k, seen=seen, catalog=catalog, target=target,
-            seed=seed, device=device, cluster=workers,
+            seed=seed, device=device, cluster=workers, **parsed(options),
         )  # fmt: skip
     if as_json:
         print(json.dumps(found.as_dict()))
@@ -88,9 +92,9 @@ def show(found: Comparison) -> None:
     """Prints a comparison's verdict and metrics."""
     print(printable(found.verdict))
     header, rows = found.table()
-    # There are two tables, so that each fits 80 columns.
-    print_table(header[:3], [row[:3] for row in rows])
-    print_table([header[0], *header[3:]], [[row[0], *row[3:]] for row in rows])
+    # There are several tables, so that each fits 80 columns.
+    for part in (slice(1, 3), slice(5, None), slice(3, 5)):
+        print_table([header[0], *header[part]], [[row[0], *row[part]] for row in rows])
     print(printable(f"{found.scope}. Brackets hold 95% intervals."))
 
 

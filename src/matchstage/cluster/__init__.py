@@ -2,4 +2,5 @@
 
 from matchstage.cluster.connection import connect as connect
 from matchstage.cluster.fitting import fit as fit
+from matchstage.cluster.scoring import candidates as candidates
 from matchstage.cluster.scoring import recommend as recommend

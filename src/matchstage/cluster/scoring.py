@@ -20,6 +20,7 @@ from matchstage.data.reading.logs import as_choices
 from matchstage.data.summary import describe_choices
 from matchstage.errors import InputError
 from matchstage.models.devices import on_device
+from matchstage.recommender.handover import Handover
 from matchstage.recommender.many import Owners, list_tables, numbered, refuse_unknown
 from matchstage.recommender.recommender import Recommender, from_tree, load
 from matchstage.recommender.request import OPTIONS, Request, documents_options
@@ -69,6 +70,32 @@ def recommend(
         InputError: The model or the log cannot be read, or `output` holds something else.
     """
     write_tables(cluster, model, histories, output, k, device, options, lambda _: list_tables)
+
+
+def candidates(
+    cluster: Cluster,
+    model: str | os.PathLike[str],
+    histories: Any,
+    output: str | os.PathLike[str],
+    k: int = 200,
+    *,
+    targets: Any = None,
+    device: str = "cpu",
+    **options: Any,
+) -> None:
+    """Runs `Recommender.candidates` on a cluster, and writes a folder of Parquet files.
+
+    `targets` is a log for the labels, which this machine reads. The other arguments and the errors
+    are those of `recommend`.
+    """
+
+    def tables_of(fitted: Recommender) -> Tables:
+        handover = Handover.of(fitted, targets)
+        if histories is None:
+            handover.check_users(fitted.stored()[0])
+        return handover.tables
+
+    write_tables(cluster, model, histories, output, k, device, options, tables_of)
 
 
 def write_tables(

@@ -167,6 +167,11 @@ class Kinds:
             )[0]
         return replace(events, kinds=table[events.kinds])
 
+    def adopt_targets(self, events: Histories, theirs: Kinds) -> Histories:
+        """Works as `adopt` for a log of targets, in which an event with no kind is a target."""
+        plain = theirs.positive == (PLAIN,) and self.targets
+        return self.adopt(events, theirs, self.targets[0] if plain else None)
+
     def filled(self, events: Histories) -> Histories:
         """Gives the commonest kind to events that have none."""
         if events.kinds is not None:

@@ -8,7 +8,7 @@ import numpy as np
 from matchstage.arrays import Ints, Mask, digest
 from matchstage.data.histories import Histories
 from matchstage.data.interactions import Interactions
-from matchstage.data.kinds import PLAIN, Kinds
+from matchstage.data.kinds import Kinds
 from matchstage.data.vocabulary import Vocabulary
 from matchstage.errors import InputError
 from matchstage.ragged import Ragged, offsets_of
@@ -134,6 +134,15 @@ def held_out_cases(
     items: Vocabulary, kinds: Kinds, histories: Interactions, targets: Interactions, drop_seen: bool
 ) -> Cases:
     """Makes a case for each user of `targets`, who may have no history."""
+    past, future, wanted = before_and_after(items, kinds, histories, targets)
+    cases = Cases.of_sets(past, future.where(wanted))
+    return without_seen(cases, targets.source) if drop_seen else cases
+
+
+def before_and_after(
+    items: Vocabulary, kinds: Kinds, histories: Interactions, targets: Interactions
+) -> tuple[Histories, Histories, Mask]:
+    """Works as `renumbered`, but both logs get a row for each user of `targets`."""
     rows = histories.users.rows(targets.users.tolist())
     if (rows < 0).all():
         raise InputError(
@@ -141,32 +150,42 @@ def held_out_cases(
             "Check that they belong together."
         )
     past, future, wanted = renumbered(items, kinds, histories, targets)
-    if not len(cases := Cases.of_sets(past.take(rows), future.where(wanted))):
+    if not wanted.any():
         aim = " or ".join(kinds.targets) or "a positive kind"
         raise InputError(f"{targets.source} has no event of {aim} to find.")
-    return without_seen(cases, targets.source) if drop_seen else cases
+    return past.take(rows), future, wanted
 
 
 def without_seen(cases: Cases, source: str) -> Cases:
     if not len(cases := cases.unseen()):
-        raise InputError(
-            f"Every target in {source} is already in its user's history, and seen items "
-            "are dropped. Give other targets, or pass --seen keep."
-        )
+        raise all_seen(source)
     return cases
 
 
+def all_seen(source: str) -> InputError:
+    return InputError(
+        f"Every target in {source} is already in its user's history, and seen items "
+        "are dropped. Give other targets, or pass --seen keep."
+    )
+
+
 def session_cases(items: Vocabulary, kinds: Kinds, sessions: Interactions) -> Cases:
+    events, _, wanted = renumbered(items, kinds, sessions, sessions)
+    return Cases.of_sessions(events, next_events(sessions, wanted))
+
+
+def next_events(sessions: Interactions, wanted: Mask) -> Mask:
+    """Marks the `wanted` events that `Cases.of_sessions` tests, and says what is left out."""
     sessions.note_order()
-    cases = Cases.of_sessions(*renumbered(items, kinds, sessions, sessions)[::2])
-    if not len(cases):
+    positions = sessions.histories.positions
+    if not (wanted := wanted & (positions > 0)).any():
         raise InputError(f"No session of {sessions.source} has a second event to predict.")
-    if beyond := np.maximum(sessions.histories.lengths - LONGEST_SESSION, 0).sum():
+    if beyond := np.sum(positions >= LONGEST_SESSION):
         notes.warning(
             f"Only a session's first {LONGEST_SESSION:,} events are tested, which leaves out "
             f"{beyond:,} of {sessions.source}. If they are no crawler's, cut the session up."
         )
-    return cases
+    return np.asarray(wanted & (positions < LONGEST_SESSION))
 
 
 def note_leak(users: Vocabulary, fitted: Histories, tested: Vocabulary, cases: Cases) -> None:
@@ -199,7 +218,5 @@ def renumbered(
         for at in np.flatnonzero(rows < 0).tolist():
             rows[at] = new.setdefault(ids[at], len(items) + len(new))
         parts.append(log.histories.renumbered(rows))
-    past, future = kinds.adopt(parts[0], shown.kinds), parts[1]
-    plain = hidden.kinds.positive == (PLAIN,) and kinds.targets
-    future = kinds.adopt(future, hidden.kinds, kinds.targets[0] if plain else None)
+    past, future = kinds.adopt(parts[0], shown.kinds), kinds.adopt_targets(parts[1], hidden.kinds)
     return past, future, kinds.targets_among(future)

@@ -146,7 +146,8 @@ def _split(
         return splits.by_users(log, share, seed, hide), f"{part} fifth of held-out users' events"
     share = min(SESSION_SHARE, 1.5 * MOST_CASES / len(log))
     if kind == "time":
-        period = period or _last(events, LATE_SHARE)
+        # With no times any period will do, since by_time then says what is missing.
+        period = period or _last(events, LATE_SHARE) or timedelta(1)
         return splits.by_time(
             log, period
         ), f"what known users did in the last {splits.in_words(period)}"

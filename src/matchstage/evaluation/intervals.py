@@ -36,6 +36,17 @@ def named_means(values: dict[str, Floats], users: Ints) -> dict[str, Estimate]:
     return dict(zip(values, means(np.column_stack(list(values.values())), users), strict=True))
 
 
+def beyond_chance(gaps: Floats, users: Ints) -> bool:
+    """Whether paired differences have a sum that 95% of random sign flips stay below.
+
+    Unlike the bootstrap, this test holds for a handful of users too.
+    """
+    totals, rng = np.bincount(users, gaps), np.random.default_rng(0)
+    totals = totals[totals != 0]
+    flipped = np.abs(rng.choice([-1.0, 1.0], (RESAMPLES, len(totals))) @ totals)
+    return bool(np.mean(flipped >= abs(totals.sum()) - 1e-9) < 2 * TAILS[0])
+
+
 def coverage(lists: Ints, users: Ints, items: int) -> Estimate:
     """Estimates the share of the catalogue that is in any list of (cases, k).
 

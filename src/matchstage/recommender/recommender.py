@@ -24,6 +24,7 @@ from matchstage.recommender import export
 from matchstage.recommender.catalog import Catalog
 from matchstage.recommender.exclusions import exclusions_of, is_per_user
 from matchstage.recommender.explaining import effects
+from matchstage.recommender.handover import candidate_tables
 from matchstage.recommender.indexing import reindexed
 from matchstage.recommender.interests import leading_interests
 from matchstage.recommender.likeness import Likeness
@@ -305,6 +306,40 @@ class Recommender:
         """Yields the table of `recommend_many` in pieces, for results too large to hold."""
         request = self.request(k, options)
         return list_tables(self, owners_of(self, log, users, force), request)
+
+    @documents_options
+    def candidates(
+        self, log: Any = None, k: int = 200, *, targets: Any = None, users: Ids | None = None,
+        force: bool = False, **options: Unpack[Options],
+    ) -> pl.DataFrame:  # fmt: skip
+        """Lists the top k items for many users, with the features that a ranker learns from.
+
+        Args:
+            log, users, force: As for `recommend_many`.
+            targets: A log of what the users did later. It gives each row a label. If the model
+                was fitted on these events, or `log` has them, a warning says so.
+            {options}
+
+        Returns:
+            A table of user, rank, item, score and channel, then `score_NAME` for each channel,
+            the combiner's other features by name, and with `targets` a `label` of 0 or 1.
+
+        Raises:
+            InputError: As for `recommend_many`, or `targets` shares no user or no item.
+        """
+        import polars as pl
+
+        batches = self.candidate_batches(
+            log, k, targets=targets, users=users, force=force, **options
+        )
+        return pl.concat(batches)
+
+    def candidate_batches(
+        self, log: Any = None, k: int = 200, *, targets: Any = None, users: Ids | None = None,
+        force: bool = False, **options: Unpack[Options],
+    ) -> Iterator[pl.DataFrame]:  # fmt: skip
+        """Yields the table of `candidates` in pieces, for results too large to hold."""
+        return candidate_tables(self, log, targets, users, force, self.request(k, options))
 
     def similar_batches(
         self, k: int = 20, *, kind: SimilarKind | None = None, **options: Unpack[Options]

@@ -9,7 +9,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, NullFormatter
 
-from matchstage.selection.comparison import Comparison, Group
+from matchstage.evaluation.served import Group
+from matchstage.selection.comparison import Comparison
 
 COLOURS = [
     "#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00", "#777777", "#6a3d9a",

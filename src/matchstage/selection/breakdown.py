@@ -7,10 +7,11 @@ import numpy as np
 
 from matchstage.arrays import Ints, Mask
 from matchstage.data.interactions import Interactions
-from matchstage.evaluation import intervals, metrics
+from matchstage.evaluation import metrics
 from matchstage.evaluation.cases import Cases
-from matchstage.recommender.retriever import Retriever
-from matchstage.selection.comparison import Group
+from matchstage.evaluation.served import Group, on_targets, served
+from matchstage.recommender.recommender import Recommender
+from matchstage.recommender.request import Request
 
 DEPTHS = (10, 20, 50, 100, 200, 500, 1_000)
 DEEP_CASES, TIMED_CASES = 2_000, 200
@@ -20,14 +21,8 @@ POPULARITIES = ("popular", "middling", "rare")
 
 def by_targets(rows: Ints, cases: Cases, k: int, parts: dict[str, Mask]) -> dict[str, Group]:
     """Scores the same lists against each part's targets alone. Empty parts are left out."""
-    groups = {}
-    for name, targets in parts.items():
-        if len(some := cases.only(targets)):
-            hits = metrics.hits_of(rows[np.unique(cases.targets.owners[targets]), :k], some.targets)
-            found = metrics.per_case(hits, some.targets.lengths, k)
-            values = {f"{key}@{k}": found[key] for key in ("ndcg", "recall")}
-            groups[name] = Group(len(some), intervals.named_means(values, some.users))
-    return groups
+    groups = {name: on_targets({k: rows}, cases, targets) for name, targets in parts.items()}
+    return {name: group for name, group in groups.items() if group is not None}
 
 
 def length_parts(cases: Cases) -> dict[str, Mask]:
@@ -49,17 +44,19 @@ def popularity_parts(cases: Cases, train: Interactions) -> dict[str, Mask]:
     return {name: third == at for at, name in enumerate(POPULARITIES)}
 
 
-def recall_by_k(retriever: Retriever, cases: Cases, drop_seen: bool) -> dict[int, float]:
+def recall_by_k(model: Recommender, cases: Cases, request: Request) -> dict[int, float]:
     """Returns the share of all targets found at each k, so that the curve never falls."""
     cases = cases.spread(DEEP_CASES)
-    _, hits = metrics.listed(retriever, cases, DEPTHS[-1], drop_seen)
+    # Caps and variety shape a short list, and say nothing about what a ranker could be given.
+    (rows,) = served(model, cases, Request(where=request.where), [DEPTHS[-1]]).values()
+    hits = metrics.hits_of(rows, cases.targets)
     return {k: float(np.mean(hits[:, :k].sum(1) / cases.targets.lengths)) for k in DEPTHS}
 
 
-def latency_ms(retriever: Retriever, cases: Cases, k: int, drop_seen: bool) -> float:
+def latency_ms(model: Recommender, cases: Cases, request: Request) -> float:
     cases, times = cases.spread(TIMED_CASES), []
     for case in range(len(cases)):
-        history, started = cases.histories(np.array([case]), len(retriever)), time.perf_counter()
-        retriever.top_k(history, k, drop_seen=drop_seen)
+        history, started = cases.histories(np.array([case]), len(model.items)), time.perf_counter()
+        model.top_k(history, request)
         times.append(time.perf_counter() - started)
     return 1e3 * float(np.median(times))

@@ -2,7 +2,7 @@
 
 import logging
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from importlib import import_module
 from pathlib import Path
@@ -15,7 +15,7 @@ from matchstage.arrays import Floats, Ints
 from matchstage.data.reading.logs import read
 from matchstage.data.summary import describe_kinds, describe_outliers
 from matchstage.errors import InputError, whole_number
-from matchstage.evaluation import intervals, metrics
+from matchstage.evaluation import intervals, metrics, served
 from matchstage.evaluation.cases import Cases
 from matchstage.evaluation.holdout import Holdout
 from matchstage.evaluation.intervals import Estimate
@@ -29,9 +29,16 @@ from matchstage.models.registry import as_model
 from matchstage.models.repeat import Repeat
 from matchstage.models.training.neural import INSTALL_TORCH_HINT, Neural, can_train
 from matchstage.recommender.catalog import Catalog
-from matchstage.recommender.request import Seen, drops
+from matchstage.recommender.request import Request, Seen, drops, request_of
+from matchstage.recommender.rules import Where
 from matchstage.selection import breakdown
-from matchstage.selection.comparison import Comparison, Result, Sample
+from matchstage.selection.comparison import (
+    NON_REPEATS,
+    Comparison,
+    Result,
+    Sample,
+    describe_options,
+)
 from matchstage.selection.splitting import named_holdout
 from matchstage.selection.workers import ThisMachine, Workers
 
@@ -47,6 +54,9 @@ def compare(
     split: str = "auto",
     k: int = 20,
     seen: Seen | None = None,
+    where: Where | None = None,
+    max_per: Mapping[str, int] | None = None,
+    variety: float = 0.0,
     catalog: Any = None,
     target: str | Iterable[str] | None = None,
     seed: int = 0,
@@ -62,7 +72,9 @@ def compare(
         split: What is held out: auto, users, sessions, last, time, or a period as in time:30d.
         k: NDCG at this length decides which model is best.
         seen: "keep" or "drop" a history's own items. By default, as the log suggests.
-        catalog: A file or table of the items' names, for the sample lists.
+        where, max_per, variety: As for `Recommender.recommend`, on every model's lists.
+        catalog: A file or table of items, with names and attributes. It adds the model `content`
+            to the default ones, and lets lists have items that the training part lacks.
         target: The kinds of event that lists should lead to.
         seed: Chooses the split, and seeds every fit.
         threads: The most threads to use. By default, every core.
@@ -80,31 +92,36 @@ def compare(
     asked = None if models is None else [as_model(one) for one in models]
     if (k := whole_number(k, "k")) > LONGEST_LIST:
         raise InputError(f"compare takes a k of at most {LONGEST_LIST:,}, not {k:,}.")
+    request = request_of(k, {"where": where, "max_per": max_per, "variety": variety})
     if cluster is None:
         check_device(device)
     log, seed = read(log).aimed_at(target), whole_number(seed, "seed", least=0)
     if seen == "keep":
         log = replace(log, kinds=replace(log.kinds, drops_targets=False))
-    holdout = named_holdout(log, split, seed)
-    train = holdout.train
+    items = Catalog.of(log, catalog)
+    items.caps(request.max_per)
+    for warning in items.on_offer(request.where).warnings:
+        notes.warning(warning)
+    holdout = named_holdout(log, split, seed, items)
+    train, items = holdout.train, items.carried_to(holdout.train)
     drop_seen = drops(seen, "keep" if train.keeps_seen else "drop")
     cases = holdout.cases(drop_seen)
     if not len(cases := cases.unfinished(log.kinds) if log.kinds.drops_targets else cases):
         raise InputError("Every target is a repeat, and seen items are dropped. Pass --seen keep.")
-    items = Catalog.of(train, catalog)
+    job = Job(train, drop_seen, seed, device, quiet=True, catalog=items)
     for line in (*describe_kinds(log), *describe_outliers(log)):
         notes.info(line)
     notes.info(f"Testing on {holdout.description}: {len(cases):,} cases.")
 
     def test(model: Model) -> tuple[Result, Floats, Ints] | InputError:
         try:
-            return _test(model, Job(train, drop_seen, seed, device, quiet=True), cases, k)
+            return _test(model, job, cases, request)
         except InputError as error:
             return error
 
     results, ndcgs, lists, left_out = {}, {}, {}, {}
     with machine.threads(threads):
-        tested = _models_to_test(asked, holdout, split_named=str(split).lower() != "auto")
+        tested = _models_to_test(asked, holdout, items, split_named=str(split).lower() != "auto")
         tests = (cluster or ThisMachine()).map(test, list(tested.values()), device)
         for name, found in zip(tested, tests, strict=True):
             if not isinstance(found, InputError):
@@ -127,7 +144,8 @@ def compare(
         cases=len(cases),
         users=cases.user_count,
         k=k,
-        unknown_share=float(np.mean(cases.targets.values >= len(train.items))),
+        unknown_share=float(np.mean(cases.targets.values >= len(items))),
+        options=describe_options(request),
         models={
             name: replace(results[name], difference=gap)
             for name, gap in intervals.named_means(gaps, cases.users).items()
@@ -138,7 +156,7 @@ def compare(
 
 
 def _models_to_test(
-    asked: list[Model] | None, holdout: Holdout, split_named: bool
+    asked: list[Model] | None, holdout: Holdout, items: Catalog, split_named: bool
 ) -> dict[str, Model]:
     """Returns the models to test, by name. A name lists any settings that are not the defaults."""
     if asked is None:
@@ -146,7 +164,8 @@ def _models_to_test(
             notes.info(
                 f"PyTorch is not installed, so the networks are left out. {INSTALL_TORCH_HINT}"
             )
-        tried = [type(model)() for model in members(holdout.train, holdout.kind)]
+        suited = members(holdout.train, holdout.kind, content=bool(items.columns))
+        tried = [type(model)() for model in suited]
         asked = [*(one for one in tried if can_train() or not isinstance(one, Neural)), Auto()]
     tested = {}
     for model in (Popular(), *[Repeat()] * holdout.train.keeps_seen, Cooccurrence(), *asked):
@@ -159,7 +178,7 @@ def _models_to_test(
     return tested
 
 
-def _test(model: Model, job: Job, cases: Cases, k: int) -> tuple[Result, Floats, Ints]:
+def _test(model: Model, job: Job, cases: Cases, request: Request) -> tuple[Result, Floats, Ints]:
     """Fits and tests one model. Returns its result, each case's NDCG, and the top of each list."""
     if model.sequential and not job.log.ordered:
         raise InputError("The log has no order. If its rows are in order, pass --ordered.")
@@ -167,24 +186,27 @@ def _test(model: Model, job: Job, cases: Cases, k: int) -> tuple[Result, Floats,
         # Or the first network's time would include importing torch.
         import_module("matchstage.models.training.loop")
     started = time.perf_counter()
-    retriever = build_recommender(job, model.learn, model.record(job), job.log).retriever
-    seconds, cutoffs = time.perf_counter() - started, sorted({k, metrics.CUTOFF})
-    rows, hits = metrics.listed(retriever, cases, cutoffs[-1], job.drop_seen)
-    values, repeats = metrics.at_cutoffs(hits, cases.targets.lengths, cutoffs), cases.repeats()
+    fitted = build_recommender(job, model.learn, model.record(job), job.log, job.catalog)
+    seconds, retriever, k = time.perf_counter() - started, fitted.retriever, request.k
+    lists = served.served(fitted, cases, request, sorted({k, metrics.CUTOFF}))
+    values, repeats, rows = served.per_case(lists, cases), cases.repeats(), lists[k]
     result = Result(
         metrics=intervals.named_means(values, cases.users),
         difference=Estimate(0, 0, 0),
         fit_seconds=seconds,
-        latency_ms=breakdown.latency_ms(retriever, cases, k, job.drop_seen),
+        latency_ms=breakdown.latency_ms(fitted, cases, request),
         channels=[channel.name for channel in retriever.channels],
-        recall_by_k=breakdown.recall_by_k(retriever, cases, job.drop_seen),
-        targets=breakdown.by_targets(rows, cases, k, {"repeats": repeats, "new items": ~repeats}),
+        recall_by_k=breakdown.recall_by_k(fitted, cases, request),
+        targets=breakdown.by_targets(rows, cases, k, {"repeats": repeats, NON_REPEATS: ~repeats}),
+        new_items=served.on_new_items(fitted, {k: rows}, cases),
+        lists=served.makeup(fitted, {k: rows}, cases),
         by_length=breakdown.by_targets(rows, cases, k, breakdown.length_parts(cases)),
         by_popularity=breakdown.by_targets(
             rows, cases, k, breakdown.popularity_parts(cases, job.log)
         ),
     )
-    return result, values[f"ndcg@{k}"], rows[:, :SAMPLE_ITEMS]
+    samples = lists[k if k >= SAMPLE_ITEMS else metrics.CUTOFF][:, :SAMPLE_ITEMS]
+    return result, values[f"ndcg@{k}"], samples
 
 
 def _samples(cases: Cases, lists: dict[str, Ints], items: Catalog) -> list[Sample]:

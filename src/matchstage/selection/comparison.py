@@ -3,17 +3,20 @@
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from matchstage.evaluation.evaluate import describe_cases
+from matchstage.evaluation.evaluate import as_plain, describe_cases
 from matchstage.evaluation.holdout import ENOUGH_USERS
 from matchstage.evaluation.intervals import Estimate
-from matchstage.recommender.request import Seen
+from matchstage.evaluation.served import Group
+from matchstage.recommender.request import Request, Seen
+
+NON_REPEATS = "new items"
+"""The key of the targets that are new to their user. Programs read it, so it keeps this name."""
 
 
-class Group(NamedTuple):
-    """The metrics on some of the cases or of the targets."""
-
-    cases: int
-    metrics: dict[str, Estimate]
+def describe_options(request: Request) -> list[str]:
+    caps = (f"at most {most} per {column}" for column, most in (request.max_per or {}).items())
+    variety = [f"variety {request.variety:g}"] * bool(request.variety)
+    return [*map(str, request.where), *caps, *variety]
 
 
 class Sample(NamedTuple):
@@ -38,7 +41,11 @@ class Result:
     channels: list[str]
     recall_by_k: dict[int, float]
     targets: dict[str, Group]
-    """The metrics on repeats and on new items, apart."""
+    """The metrics on "repeats", which are in the user's own history, and on NON_REPEATS."""
+    new_items: Group | None
+    """The metrics on targets that are in the catalogue and have no events in the training part."""
+    lists: dict[str, Estimate]
+    """The lists' `variety`, and their `new_item_share` if the catalogue has new items."""
     by_length: dict[str, Group]
     by_popularity: dict[str, Group]
 
@@ -58,7 +65,9 @@ class Comparison:
     users: int
     k: int
     unknown_share: float
-    """The share of targets that the training part lacks. They are misses for every model."""
+    """The share of targets that the training part and the catalogue lack. They are misses."""
+    options: list[str]
+    """The rules, caps and variety of every model's lists, in words."""
     models: dict[str, Result]
     """Best first."""
     samples: list[Sample]
@@ -68,7 +77,8 @@ class Comparison:
     @property
     def scope(self) -> str:
         """The cases, the target and the seen rule, in words."""
-        return describe_cases(self.cases, self.targets, self.seen == "drop", self.drops_targets)
+        said = describe_cases(self.cases, self.targets, self.seen == "drop", self.drops_targets)
+        return f"{said}, with {' and '.join(self.options)}" if self.options else said
 
     @property
     def metric(self) -> str:
@@ -103,35 +113,33 @@ class Comparison:
 
     def table(self) -> tuple[list[str], list[list[str]]]:
         """Returns a header and a row for each model, as text."""
-        k, parts = self.k, list(self.models[self.best].targets)
-        parts = parts if len(parts) > 1 else []
-        header = ["model", f"NDCG@{k}", "against the best", f"Recall@{k}"]
-        header += [*(f"on {part}" for part in parts), "fit", "one list"]
-        return header, [
-            [
-                name,
-                "{:.4f} ({:.3f} to {:.3f})".format(*one.metrics[self.metric]),
-                "" if name == self.best else "{:+.4f} ({:+.3f} to {:+.3f})".format(*one.difference),
-                *(
-                    f"{metrics[f'recall@{k}'].mean:.4f}"
-                    for metrics in (one.metrics, *(one.targets[part].metrics for part in parts))
-                ),
-                f"{one.fit_seconds:,.1f} s",
-                f"{one.latency_ms:.2f} ms",
-            ]
-            for name, one in self.models.items()
-        ]
+        rows = [self._row(name, one) for name, one in self.models.items()]
+        return list(rows[0]), [[row.get(title, "") for title in rows[0]] for row in rows]
+
+    def _row(self, name: str, one: Result) -> dict[str, str]:
+        k, gap = self.k, "{:+.4f} ({:+.3f} to {:+.3f})".format(*one.difference)
+        parts = {}
+        if len(one.targets) > 1:
+            parts = {"repeats": one.targets["repeats"], "non-repeats": one.targets[NON_REPEATS]}
+        if one.new_items:
+            parts["new items"] = one.new_items
+        recalls = {f"on {part}": group.metrics[f"recall@{k}"] for part, group in parts.items()}
+        estimates = {f"Recall@{k}": one.metrics[f"recall@{k}"], **recalls}
+        if variety := one.lists.get(f"variety@{k}"):
+            estimates["variety"] = variety
+        return {
+            "model": name,
+            f"NDCG@{k}": "{:.4f} ({:.3f} to {:.3f})".format(*one.metrics[self.metric]),
+            "against the best": "" if name == self.best else gap,
+            "fit": f"{one.fit_seconds:,.1f} s",
+            "one list": f"{one.latency_ms:.2f} ms",
+            **{title: f"{estimate.mean:.4f}" for title, estimate in estimates.items()},
+        }
 
     def as_dict(self) -> dict[str, Any]:
         """Returns plain data for JSON, without the samples, which are users' histories."""
         said = {"verdict": self.verdict, "best": self.best, "metric": self.metric}
-        return said | {key: _plain(part) for key, part in vars(self).items() if key != "samples"}
+        return said | {key: as_plain(part) for key, part in vars(self).items() if key != "samples"}
 
     def _mean(self, name: str) -> float:
         return self.models[name].metrics[self.metric].mean
-
-
-def _plain(part: Any) -> Any:
-    if isinstance(part, Result) or hasattr(part, "_asdict"):
-        part = vars(part) if isinstance(part, Result) else part._asdict()
-    return {key: _plain(value) for key, value in part.items()} if isinstance(part, dict) else part

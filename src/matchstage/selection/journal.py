@@ -11,12 +11,18 @@ from optuna.trial import TrialState
 from matchstage.errors import InputError
 from matchstage.evaluation.holdout import Holdout
 from matchstage.models.base import Model
+from matchstage.models.content import Content
+from matchstage.recommender.catalog import Catalog
+from matchstage.storage import parts
 
 
-def fingerprint(model: Model, holdout: Holdout, seed: int) -> str:
+def fingerprint(model: Model, holdout: Holdout, seed: int, catalog: Catalog) -> str:
     """Names a study, so that trials count only for the same data, split, settings and seed."""
     about = model.name, model.model_dump_json(), sorted(model.model_fields_set), seed
-    return json.dumps([*about, holdout.train.digest(), holdout.kept.digest()])
+    data = [holdout.train.digest(), holdout.kept.digest()]
+    if isinstance(model, Content):
+        data.append(parts.digest_of(parts.to_tree(catalog)))
+    return json.dumps([*about, *data])
 
 
 def open_study(journal: str | os.PathLike[str] | None, name: str) -> optuna.Study:

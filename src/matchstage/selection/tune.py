@@ -68,7 +68,7 @@ def tune(
         trials: How many settings to try. By default 30, or as many as `budget` allows.
         split: What is held out: auto, users, sessions, last, time, or a period as in time:30d.
         journal: A file to keep the trials in. Those already there are not run again.
-        catalog: A file or table of the items' names.
+        catalog: A file or table of the items, with their names and attributes.
         target: The kinds of event that lists should lead to.
         seed: Chooses the split and the trials, and seeds every fit.
         threads: The most threads to use. By default, every core.
@@ -83,12 +83,13 @@ def tune(
     most = TRIALS if trials is None and budget is None else trials
     most = None if most is None else whole_number(most, "trials")
     log, seed = start.prepared(read(log), target), whole_number(seed, "seed", least=0)
-    space, holdout = _space(start, log), named_holdout(log, split, seed)
-    items = Catalog.of(log, catalog)
-    job = Job(holdout.train, not holdout.train.keeps_seen, seed, device, quiet=True)
+    space, items = _space(start, log), Catalog.of(log, catalog)
+    holdout = named_holdout(log, split, seed, items)
+    train, known = holdout.train, items.carried_to(holdout.train)
+    job = Job(train, not train.keeps_seen, seed, device, quiet=True, catalog=known)
     if not len(cases := holdout.cases(job.drop_seen)):
         raise InputError(f"{log.source} leaves nothing to tune on. Choose another --split.")
-    study = open_study(journal, fingerprint(start, holdout, seed))
+    study = open_study(journal, fingerprint(start, holdout, seed, items))
     notes.info(f"Tuning {', '.join(space)} on {holdout.description}: {len(cases):,} cases.")
     if (users := holdout.testable_users(job.drop_seen)) < ENOUGH_USERS:
         notes.warning(f"With {users} users to test on, the best settings are mostly luck.")
@@ -109,7 +110,7 @@ def tune(
             f"untuned. Fitting it on the whole log{f', with {flags}' if flags else ''}."
         )
         last = deadline if isinstance(tuned, Neural) else Deadline()
-        whole = replace(job, log=log, drop_seen=note_repeats(log), deadline=last)
+        whole = replace(job, log=log, drop_seen=note_repeats(log), deadline=last, catalog=items)
         validation: dict[str, Any] = {metrics.METRIC: best.value}
         validation |= {f"untuned {metrics.METRIC}": done[0].value}
         validation |= {"trials": len(done), "cases": len(cases)}

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from matchstage.arrays import digest
 from matchstage.errors import InputError
 from matchstage.storage import deferred
 from matchstage.storage.archive import Tree
@@ -81,6 +82,15 @@ def same(tree: Any, other: Any) -> bool:
     if isinstance(tree, list) and isinstance(other, list):
         return len(tree) == len(other) and all(map(same, tree, other, strict=True))
     return np.array_equal(tree, other, equal_nan=isinstance(tree, np.ndarray) and other is not None)
+
+
+def digest_of(tree: Any) -> str:
+    """Returns a fingerprint of a tree's values."""
+    if isinstance(tree, np.ndarray):
+        return digest(tree)
+    if isinstance(tree, dict | list):
+        tree = [digest_of(each) for each in (tree.values() if isinstance(tree, dict) else tree)]
+    return digest(np.frombuffer(repr(tree).encode(), np.uint8))
 
 
 def one_of(kinds: Mapping[str, Any]) -> Callable[[Tree], Any]:

@@ -121,6 +121,7 @@ def test_every_command_with_a_log_or_a_catalogue_takes_a_query():
     ("query", "message"),
     [
         (None, "--query 'SELECT"),
+        ("orders", "--query 'SELECT"),
         ("SELECT * FROM nowhere", "nowhere"),
         (f"{ORDERS} WHERE customer = 9", "is empty"),
         ("DELETE FROM orders", "Cannot read"),
@@ -136,8 +137,8 @@ def test_a_bad_query_changes_nothing(url, query, message):
 @pytest.mark.parametrize(
     ("call", "message"),
     [
-        ("inspect sqlite:///none.db --query x", "Cannot read sqlite:///none.db"),
-        ("inspect sqlite://none.db --query x", "names no file"),
+        ("inspect sqlite:///none.db --query VALUES(1)", "Cannot read sqlite:///none.db"),
+        ("inspect sqlite://none.db --query VALUES(1)", "names no file"),
         ("inspect log.csv --query x", "needs a database's URL"),
         ("inspect log.csv --catalog c.csv --catalog-query x", "needs a database's URL"),
         ("inspect sqlite:///a --catalog sqlite:///b --query x", "its --catalog-query"),
@@ -202,6 +203,20 @@ def test_sqlite_values_are_exact_in_any_order(sqlite, monkeypatch, batch):
         found = queries.query_rows(Database(sqlite, f"VALUES {rows}")).to_series()
         for cell, read in zip(cells, found, strict=True):
             assert (type(cell)(read) == cell) if cell else not read, cells
+
+
+@pytest.mark.slow
+def test_a_join_that_repeats_a_column_is_explained(postgresql):
+    with pytest.raises(ms.InputError, match="two columns called product"):
+        ms.read(postgresql, query=f"{ORDERS} o JOIN products p ON o.product = p.product")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("type_", ["date", "timestamp", "timestamptz"])
+def test_infinite_dates_keep_their_order(postgresql, type_):
+    query = f"SELECT unnest('{{infinity,-infinity,2024-03-05,null}}'::{type_}[]) AS valid_until"
+    years = queries.query_rows(Database(postgresql, query))["valid_until"].dt.year()
+    assert years.to_list() == [9999, 1, 2024, None]
 
 
 @pytest.mark.slow

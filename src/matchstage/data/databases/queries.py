@@ -1,6 +1,7 @@
 """Loads the rows of an SQL query as a table, with every value exact."""
 
 import re
+from datetime import date
 from typing import Any
 
 import polars as pl
@@ -23,34 +24,48 @@ EXACT_TYPES = re.compile(
 def query_rows(database: Database) -> pl.DataFrame:
     """Returns the query's rows, and changes nothing. Raises InputError if the query fails."""
     load = _from_sqlite if database.kind == SQLITE else _from_postgresql
-    if not (query := re.sub(r";\s*(--[^'\n]*\s*)*$", "", database.query or "").strip()):
+    query = re.sub(r";\s*(--[^'\n]*\s*)*$", "", database.query or "").strip()
+    if re.fullmatch(r'[\w."]*', query):
         raise InputError(
             f"{database} is a database. Say which rows to read, as in "
             "--query 'SELECT customer, product, created_at FROM orders'."
         )
     with cursor_on(database, False, f"Cannot read {database}") as cursor:
-        try:
-            # The line break ends a comment at the end of the query.
-            return load(cursor, f"(\n{query}\n) AS rows_to_read")
-        except pl.exceptions.DuplicateError:
-            raise InputError(
-                f"The query on {database} gives two columns of one name. Rename one with AS."
-            ) from None
+        # The line break ends a comment at the end of the query.
+        return load(cursor, f"(\n{query}\n) AS rows_to_read")
 
 
 def _from_postgresql(cursor: Any, rows: str) -> pl.DataFrame:
     """The driver gives a UUID, a vector, an amount of money or citext as raw bytes."""
     cursor.execute("BEGIN READ ONLY")
-    names = fetch(cursor, f"SELECT * FROM {rows} LIMIT 0").columns
-    each = ", ".join(f"pg_typeof(empty.{quoted(name)})::text AS {quoted(name)}" for name in names)
     # The outer join gives one row of nulls, and does not run the query.
     one_row = f"(SELECT) AS one LEFT JOIN (SELECT * FROM {rows} LIMIT 0) AS empty ON true"
+    # The names come as values, since Polars panics on two columns of one name.
+    keys = f"SELECT json_object_keys(to_json(r.*)) FROM (SELECT empty.* FROM {one_row}) AS r"
+    names = fetch(cursor, keys).to_series()
+    if len(repeated := names.filter(names.is_duplicated())):
+        raise InputError(f"The query gives two columns called {repeated[0]}. Rename one with AS.")
+    each = ", ".join(f"pg_typeof(empty.{quoted(name)})::text AS {quoted(name)}" for name in names)
     types = fetch(cursor, f"SELECT {each} FROM {one_row}").row(0)
     columns = (
         f"{quoted(name)}{'' if EXACT_TYPES.fullmatch(type_) else '::text'}"
         for name, type_ in zip(names, types, strict=True)
     )
-    return fetch(cursor, f"SELECT {', '.join(columns)} FROM {rows}")
+    table = fetch(cursor, f"SELECT {', '.join(columns)} FROM {rows}")
+    return table.with_columns(_finite(cells) for cells in table if cells.dtype.is_temporal())
+
+
+def _finite(times: pl.Series) -> pl.Series:
+    """Puts the years 9999 and 1 for infinity and -infinity, as in a column `valid_until`.
+
+    PostgreSQL stores them as the extreme integers, which overflow as the driver moves the epoch.
+    """
+    lowest = -(2**31) if times.dtype == pl.Date else -(2**63)
+    dates = pl.Series([date(2000, 1, 1), date(9999, 12, 31), date(1, 1, 1)])
+    epoch, last, first = dates.cast(times.dtype).to_physical()
+    ends = {lowest + epoch - 1: last, lowest + epoch: first}
+    numbers = times.to_physical()
+    return numbers.replace(ends).cast(times.dtype) if (numbers <= lowest + epoch).any() else times
 
 
 def _from_sqlite(cursor: Any, rows: str) -> pl.DataFrame:

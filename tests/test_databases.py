@@ -108,6 +108,18 @@ def test_from_a_database_to_a_database(cli, url, tmp_path):
         assert secret.encode() not in model.read_bytes()
 
 
+@pytest.mark.parametrize("call", ["audience m b --seen keep", "candidates m --all --seen keep"])
+def test_a_table_has_the_rows_of_a_file(cli, url, tmp_path, monkeypatch, call):
+    monkeypatch.chdir(tmp_path)
+    ms.Cooccurrence().fit(Database(url, ORDERS)).save("m")
+    labels = ("--targets", url, "--query", f"{ORDERS} LIMIT 1") if "candidates" in call else ()
+    assert cli(*call.split(), *labels, "-o", "out.parquet").code == 0
+    assert cli(*call.split(), *labels, "-o", url, "--table", "out").code == 0
+    expected = pl.read_parquet("out.parquet").rows()
+    assert expected
+    assert sql(url, "SELECT * FROM out") == expected
+
+
 def test_every_command_with_a_log_or_a_catalogue_takes_a_query():
     for name, command in typer.main.get_command(app).commands.items():
         flags = {flag for one in command.params for flag in (*one.opts, one.metavar)}

@@ -5,9 +5,10 @@ It puts itself in a network namespace that has nothing but loopback.
 
 import os
 import sys
-import threading
 import time
-from contextlib import contextmanager, nullcontext, suppress
+from contextlib import nullcontext, suppress
+from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
 import polars as pl
@@ -15,11 +16,18 @@ import psutil
 from scipy import sparse
 
 import matchstage as ms
-from benchmarks.measure import run_parts, seconds
-from benchmarks.nodes import ISOLATED, cluster, is_isolated
+from benchmarks.measure import matchstage, run_parts, seconds
+from benchmarks.nodes import ISOLATED, cluster, is_isolated, killing, meanwhile
 from benchmarks.serving import SESSIONS, fitted
 
 SEEDS, COPIES = (0, 1, 2), 4
+SAMPLE_SHARE = 0.25
+AUTO_TESTS = {
+    "ml-1m": ("test_history", 100, None),
+    "online-retail": ("train", 20, "keep"),
+    "taobao": ("test_history", 20, "keep"),
+}
+"""For each data set: the test's histories, the length of its lists, and its seen rule."""
 
 
 def in_files(table, folder, count=16):
@@ -40,39 +48,6 @@ def copies(table, count):
 
 def train_of(data, name):
     return ms.read(data / name / "train.csv.gz").table()
-
-
-@contextmanager
-def meanwhile(watch):
-    """`watch` is called again and again, until it returns True or the block ends."""
-    done = threading.Event()
-
-    def run():
-        while not done.wait(0.05) and not watch():
-            pass
-
-    (thread := threading.Thread(target=run)).start()
-    try:
-        yield
-    finally:
-        done.set()
-        thread.join()
-
-
-@contextmanager
-def killing(nodes, folder, pattern):
-    """A worker node, once such a file exists. Another is added afterwards."""
-    killed = []
-
-    def watch():
-        if any(folder.glob(pattern)):
-            killed.append(nodes.kill_worker())
-        return killed
-
-    with meanwhile(watch):
-        yield
-    assert killed
-    nodes.add_worker()
 
 
 def scaling(data, scratch):
@@ -173,7 +148,61 @@ def training(data, scratch):
                 )
 
 
+def auto_accuracy(data, scratch, names=AUTO_TESTS, seeds=SEEDS):
+    """`auto`, with the sample turned down to a quarter of the users, against one machine."""
+    with cluster() as nodes, ms.cluster.connect(nodes.address) as workers:
+        for name in names:
+            table, (histories, k, seen) = train_of(data, name), AUTO_TESTS[name]
+            log = in_files(table, scratch / name)
+            test = data / name / f"{histories}.csv.gz", data / name / "test_targets.csv.gz"
+            sample = {"SAMPLE_EVENTS": SAMPLE_SHARE * len(table), "SAMPLE_EVENTS_AN_ITEM": 0}
+            for seed in seeds:
+                with patch.multiple("matchstage.cluster.numbering", **sample):
+                    spread = ms.cluster.fit(workers, ms.Auto(), log, scratch / "c", seed=seed)
+                for where, model in (("cluster", spread), ("alone", ms.Auto().fit(log, seed=seed))):
+                    ndcg = ms.evaluate(model, *test, k=k, seen=seen).metrics[f"ndcg@{k}"].mean
+                    chosen = " + ".join(model.record.channels)
+                    print(
+                        f"{name}, seed {seed}, {where}: NDCG@{k} {ndcg:.4f}, {chosen}", flush=True
+                    )
+
+
+def auto_memory(data, scratch, name="online-retail", options=()):
+    """The command's peak and the largest worker's, on a log and on ten copies of its users."""
+    log = train_of(data, name)
+
+    def watch():
+        drivers = [one for one in psutil.Process().children() if one not in rays_own]
+        for role, processes in (("driver", drivers), ("worker", nodes.processes())):
+            peak[role] = max([peak[role], *map(_peak_mib, processes)])
+        time.sleep(0.5)
+
+    with cluster() as nodes:
+        rays_own = psutil.Process().children()
+        for count in (1, 10):
+            folder = in_files(copies(log, count), scratch / f"{name}-{count}")
+            fit = "fit", folder, "-o", scratch / "m", "--no-histories", "--cluster", nodes.address
+            peak = {"driver": 0, "worker": 0}
+            with meanwhile(watch):
+                run = matchstage(*fit, *options)
+            print(
+                f"{count * len(log):,} events: {' + '.join(ms.load(scratch / 'm').record.channels)}"
+                f" in {run.seconds:.0f} s, driver {peak['driver']:,} MiB, "
+                f"largest worker {peak['worker']:,} MiB",
+                flush=True,
+            )
+
+
+def _peak_mib(process):
+    """Its own so far. The peak that `wait` reports for a child is at least its parent's."""
+    with suppress(OSError, IndexError, psutil.Error):
+        status = Path(f"/proc/{process.pid}/status").read_text()
+        if process.cmdline() != psutil.Process().cmdline():
+            return int(status.split("VmHWM:")[1].split()[0]) // 2**10
+    return 0
+
+
 if __name__ == "__main__":
     if not is_isolated():
         os.execvp(ISOLATED[0], [*ISOLATED, sys.executable, "-m", __spec__.name, *sys.argv[1:]])
-    run_parts(__doc__, scaling, memory, equality, training)
+    run_parts(__doc__, scaling, memory, equality, training, auto_accuracy, auto_memory)

@@ -5,6 +5,7 @@ Ray's defaults reach outside, so it runs only where loopback is the one network 
 
 import os
 import tempfile
+import threading
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -17,7 +18,7 @@ ISOLATED = [
     "sh", "-c", 'ip link set lo up && "$@"', "sh",
 ]  # fmt: skip
 """Put before a command. Whatever it starts ends with it."""
-STORE = {"object_store_memory": 2**28}
+NODE = {"object_store_memory": 2**28, "include_log_monitor": False}
 # A node counts as dead after about two seconds, where by default it takes half a minute.
 IMPATIENT = {"health_check_period_ms": 500, "health_check_initial_delay_ms": 0}
 
@@ -30,7 +31,7 @@ class Nodes:
     def __init__(self):
         from ray.cluster_utils import Cluster
 
-        head = STORE | {"num_cpus": 0, "include_dashboard": False, "_system_config": IMPATIENT}
+        head = NODE | {"num_cpus": 0, "include_dashboard": False, "_system_config": IMPATIENT}
         self._cluster, self._raylets = Cluster(True, head_node_args=head), []
         self.address, self.close = self._cluster.address, self._cluster.shutdown
 
@@ -39,7 +40,7 @@ class Nodes:
         cores, taken = os.sched_getaffinity(0), [one.cpu_affinity()[0] for one in self._raylets]
         os.sched_setaffinity(0, [min(sorted(cores), key=taken.count)])
         try:
-            node = self._cluster.add_node(num_cpus=1, wait=False, **STORE)
+            node = self._cluster.add_node(num_cpus=1, wait=False, **NODE)
         finally:
             os.sched_setaffinity(0, cores)
         self._raylets.append(psutil.Process(node.all_processes["raylet"][0].process.pid))
@@ -69,3 +70,37 @@ def cluster(workers=2):
             yield nodes
         finally:
             nodes.close()
+
+
+@contextmanager
+def meanwhile(watch):
+    """`watch` is called again and again, until it returns True or the block ends."""
+    done = threading.Event()
+
+    def run():
+        while not done.wait(0.01) and not watch():
+            pass
+
+    (thread := threading.Thread(target=run)).start()
+    try:
+        yield
+    finally:
+        done.set()
+        thread.join()
+
+
+@contextmanager
+def killing(nodes, folder, pattern, replace=True):
+    """Kills a worker node once such a file exists. With `replace`, adds another afterwards."""
+    killed = []
+
+    def watch():
+        if any(folder.glob(pattern)):
+            killed.append(nodes.kill_worker())
+        return killed
+
+    with meanwhile(watch):
+        yield
+    assert killed
+    if replace:
+        nodes.add_worker()

@@ -56,7 +56,7 @@ def fast_cycle(log, precision):
     settings = ms.RecVAE(preset="paper", precision=precision)
     hardware = Hardware.choose("cpu", precision)
     trainer = settings.trainer(log.sets, len(log.items), hardware, np.random.default_rng(0))
-    cycle = partial(Run(settings, trainer, Job(log, True), trainer.rng).cycle, "Cycle", log.sets)
+    cycle = partial(Run(settings, trainer, Job(log, True), trainer.rng).cycle, "Cycle", [log.sets])
     cycle()
     return seconds(cycle, runs=3)
 

@@ -21,11 +21,14 @@ from tests.logs import histories_of, repeat_shop
 class InTurn:
     """Stands in for a cluster. Every task runs twice, as it may after a node is lost."""
 
+    def __init__(self, twice=True):
+        self.runs = range(1 + twice)
+
     def width(self, device="cpu"):
         return 2
 
     def map(self, work, parts, device="cpu"):
-        return [[work(part), work(part)][1] for part in parts]
+        return [[work(part) for _ in self.runs][-1] for part in parts]
 
 
 def in_files(table, folder, count=3):
@@ -128,15 +131,20 @@ def test_untidy_files_are_read_as_one_machine_reads_them(tmp_path, odd_item):
     assert stored.choices == ms.read(log).choices
 
 
-def test_a_team_has_each_user_once_and_no_held_out_one(tmp_path, monkeypatch, shop):
+@pytest.mark.parametrize("parts", [1, 10])
+def test_workers_have_each_user_once_and_no_held_out_one(parts, tmp_path, monkeypatch, shop):
     def train(cluster, model, whole, job, folder):
-        lessons = model.training_data(job, np.random.default_rng(0))
-        shares = [_worker_data(model, whole, lessons, rank, 3) for rank in range(3)]
+        data = model.training_data(job, np.random.default_rng(0))
+        shares = [_worker_data(model, whole, data, parts, rank, 3) for rank in range(3)]
+        everything = [part for share in shares for part in share.everything]
+        training = [part for share in shares for part in share.histories]
         sets = ms.read(shop.orders).sets
-        held = rows_of([lessons.everything]) - rows_of([lessons.histories])
+        held = rows_of(data.everything) - rows_of(data.histories)
         assert len(job.log.users) < len(sets) / 2
-        assert rows_of([share.everything for share in shares]) == rows_of([sets])
-        assert rows_of([share.histories for share in shares]) == rows_of([sets]) - held
+        assert rows_of(everything) == rows_of([sets])
+        assert rows_of(training) == rows_of([sets]) - held
+        assert max(len(part.items) for part in everything) < 1.3 * whole.events / parts
+        assert len({len(share.histories) for share in shares}) == 1
         raise StopIteration(held.total())
 
     def rows_of(parts):

@@ -23,9 +23,9 @@ def cycles(monkeypatch):
     """The label, the histories and the learning-rate scales of each cycle that runs."""
     seen, cycle = [], loop.Run.cycle
 
-    def recorded(run, label, histories, *scales):
-        seen.append((label, histories, scales))
-        cycle(run, label, histories, *scales)
+    def recorded(run, label, parts, *scales):
+        seen.append((label, *parts, scales))
+        cycle(run, label, parts, *scales)
 
     monkeypatch.setattr(loop.Run, "cycle", recorded)
     return seen

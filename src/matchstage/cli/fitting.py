@@ -145,12 +145,13 @@ def fit(
             "seed": seed, "device": device, "catalog": catalog, "target": target,
             "where": stored_rules(where),
         }  # fmt: skip
-        if cluster and _uses_cluster(chosen, budget):
+        if cluster and _uses_cluster(chosen):
             import matchstage as ms
 
             with connected(cluster) as workers:
-                options |= asdict(reading) | {"histories": not no_histories}
-                fitted = ms.cluster.fit(workers, chosen, log, validation=parts, **options)
+                options |= reading.options() | {"histories": not no_histories}
+                options |= {"validation": parts, "budget": left()}
+                fitted = ms.cluster.fit(workers, chosen, log, **options)
         else:
             events = reading.read(log)
             if parts:
@@ -161,15 +162,11 @@ def fit(
     checkpoint.unlink(missing_ok=True)
 
 
-def _uses_cluster(model: Model, budget: str | None) -> bool:
-    from matchstage.cluster.fitting import can_distribute
+def _uses_cluster(model: Model) -> bool:
+    from matchstage.cluster.channels import can_distribute
 
     if not can_distribute(model):
-        notes.warning(
-            f"{model.name} is fitted on this machine. cooccurrence and the networks use a cluster."
-        )
-    elif budget is not None:
-        raise InputError("A fit on a cluster takes no --budget. Limit it with --set cycles=N.")
+        notes.warning(f"{model.name} is fitted on this machine, since it needs the whole log.")
     return can_distribute(model)
 
 

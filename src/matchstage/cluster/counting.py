@@ -1,9 +1,10 @@
-"""Builds a co-occurrence table by map and reduce.
+"""Builds a table of each item's top co-occurring items by map and reduce.
 
 Each shard counts all of its pairs. Each range of trigger items then adds up its rows from all the
 shards, and only then keeps the top entries.
 """
 
+from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
@@ -15,7 +16,7 @@ from matchstage.cluster.numbering import ShardedLog
 from matchstage.cluster.shards import TASKS_A_CORE
 from matchstage.data.interactions import Interactions
 from matchstage.index.table import TableIndex, Triggers
-from matchstage.models.cooccurrence import Cooccurrence
+from matchstage.models.budget import Deadline
 from matchstage.models.tables import neighbours
 from matchstage.ragged import offsets_of
 from matchstage.storage.atomic import replacing
@@ -24,23 +25,28 @@ ENTRY = np.dtype([("target", np.int32), ("value", np.float32)])
 ENTRIES_AT_ONCE = 2**23
 
 
-def table(cluster: Cluster, model: Cooccurrence, whole: ShardedLog, rise: Floats) -> TableIndex:
-    """Returns the table that `model` would build from the whole log on one machine."""
-    items = len(rise)
-    top = min(model.top, items)
+def table(
+    cluster: Cluster, whole: ShardedLog, counting_of: Callable[[Interactions], neighbours.Counting],
+    trend_factors: Floats, top: int, deadline: Deadline,
+) -> TableIndex:  # fmt: skip
+    """Returns the table that `neighbours.table` would build from the whole log on one machine."""
+    items = len(trend_factors)
+    top = min(top, items)
 
-    def count_items(log: Interactions) -> Floats:
-        counting = model.counting(log)
-        return np.array([counting.counts(), counting.most_entries(items)])
+    def count_items(log: Interactions) -> list[Floats]:
+        counting = counting_of(log)
+        return [counting.counts(), counting.most_entries(items)]
 
     counts, entries = whole.summed(cluster, count_items)
     neighbours.require_room(np.minimum(entries, top), top)
-    of_trigger, of_target = model.counting(whole.blank).scales(counts, rise)
+    of_trigger, of_target = counting_of(whole.blank).scales(counts, trend_factors)
 
     def count_pairs(file: Path) -> None:
-        _write_pairs(model.counting(whole.shard(file)), of_target, file)
+        deadline.require(0, "Counting co-occurrences")
+        _write_pairs(counting_of(whole.shard(file)), of_target, file)
 
     def add_up(run: tuple[int, int]) -> neighbours.Run:
+        deadline.require(0, "Counting co-occurrences")
         triggers = np.arange(*run)
         parts = [_read_pairs(file, *run) for file in whole.files]
         lengths, pairs = map(np.concatenate, zip(*parts, strict=True))
@@ -56,7 +62,10 @@ def table(cluster: Cluster, model: Cooccurrence, whole: ShardedLog, rise: Floats
     loads = entries + top + len(whole.files)
     most = min(ENTRIES_AT_ONCE, loads.sum() / (TASKS_A_CORE * cluster.width()))
     spans = [(run[0], run[-1] + 1) for run in runs(loads, most)]
-    return neighbours.joined(cluster.map(add_up, spans))
+    found = neighbours.joined(cluster.map(add_up, spans))
+    for file in whole.files:
+        file.with_suffix(".pairs").unlink()
+    return found
 
 
 def _write_pairs(counting: neighbours.Counting, of_target: Floats, shard: Path) -> None:

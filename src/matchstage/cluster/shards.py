@@ -19,6 +19,7 @@ import polars as pl
 
 from matchstage.cluster.connection import Cluster
 from matchstage.data.choices import NO_COLUMN, ZERO_DECIMALS, Choices
+from matchstage.data.databases.address import is_url
 from matchstage.data.interactions import Interactions
 from matchstage.data.kinds import PLAIN, Kinds
 from matchstage.data.reading.columns import normalised
@@ -213,7 +214,7 @@ def _parquet_files(
     copy, layout = folder / "log.parquet", log_layout(given, like)
     if isinstance(log, Interactions):
         raise InputError("A cluster reads the log itself. Give its folder, or its table.")
-    if isinstance(log, str | os.PathLike):
+    if isinstance(log, str | os.PathLike) and not is_url(log):
         if is_delta_table(Path(log)):
             with scan_delta(Path(log)) as rows:
                 rows.sink_parquet(copy)

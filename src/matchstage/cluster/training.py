@@ -3,26 +3,30 @@
 import logging
 import secrets
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
+from copy import copy
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from matchstage import machine
+from matchstage.cluster import shards
 from matchstage.cluster.connection import Cluster
 from matchstage.cluster.numbering import ShardedLog
 from matchstage.data.histories import Histories
 from matchstage.errors import InputError
 from matchstage.models.base import Fitted, Job
 from matchstage.models.training.neural import Neural
-from matchstage.models.training.settings import TrainingData
+from matchstage.models.training.settings import Parts, TrainingData
 from matchstage.recommender.channel import Channel
 from matchstage.storage import archive, parts
 
 RETRIES = 5
+START_SECONDS, STOP_SECONDS = 20, 3
+"""Ray Train takes about this long to start its workers, and to notice that they have finished."""
 MIN_USERS = 8
 """Each worker needs at least this many users of the log's sample."""
 
@@ -30,22 +34,27 @@ notes = logging.getLogger(__name__)
 
 
 def train(cluster: Cluster, model: Neural, whole: ShardedLog, job: Job, folder: Path) -> Fitted:
-    """Trains `model` on the `whole` log. `folder` is shared with the workers.
+    """Trains `model` on the `whole` log. `folder` is new, and shared with the workers.
 
     `job` has the log's sample, from which the validation users are held out. Raises InputError if
-    a worker does, and OSError if workers keep failing.
+    time is too short or a worker does, and OSError if workers keep failing.
     """
+    job.deadline.require(START_SECONDS + STOP_SECONDS, f"Training {model.name} on a cluster")
     from ray.train import TrainingFailedError
     from ray.train.v2.api.config import FailureConfig, RunConfig, ScalingConfig
     from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer
 
     data = model.training_data(job, np.random.default_rng(job.seed))
     workers, cores = _workers_and_cores(cluster, job.device)
-    workers = int(np.clip(len(data.histories) // MIN_USERS, 1, workers))
-    job = replace(job, log=whole.blank, validation=None)
+    workers = int(np.clip(len(data.histories[0]) // MIN_USERS, 1, workers))
+    if checkpoint := copy(job.checkpoint):
+        # Workers read the states from the file.
+        checkpoint.states = {}
+    job = replace(job, log=whole.blank, validation=None, catalog=None, checkpoint=checkpoint)
+    least_parts = -(-whole.events // shards.ROWS_A_TASK)
     run: Any = RunConfig(storage_path=str(folder), failure_config=FailureConfig(RETRIES))
     trainer = DataParallelTrainer(
-        lambda: _worker(model, whole, job, data, cores, folder),
+        lambda: _worker(model, whole, job, data, least_parts, cores, folder),
         # The state is the same on every worker, so the survivors can go on without a lost one.
         scaling_config=ScalingConfig(
             num_workers=(1, workers),
@@ -82,8 +91,9 @@ def _workers_and_cores(cluster: Cluster, device: str) -> tuple[int, int]:
 
 
 def _worker(
-    model: Neural, whole: ShardedLog, job: Job, data: TrainingData, cores: int, folder: Path
-) -> None:
+    model: Neural, whole: ShardedLog, job: Job, data: TrainingData, least_parts: int, cores: int,
+    folder: Path,
+) -> None:  # fmt: skip
     """Runs on each worker. The first one writes the result, or its InputError, to `folder`."""
     import ray.train.collective
     from torch import distributed
@@ -111,11 +121,11 @@ def _worker(
     try:
         assert job.checkpoint
         job.checkpoint.reread()
+        job = replace(job, deadline=job.deadline.earlier(STOP_SECONDS))
         rng = np.random.default_rng([job.seed, group.rank])
         with machine.threads(cores):
-            fitted = loop.train(
-                model, job, _worker_data(model, whole, data, group.rank, group.size), rng, group
-            )
+            share = _worker_data(model, whole, data, least_parts, group.rank, group.size)
+            fitted = loop.train(model, job, share, rng, group)
     except InputError as error:
         # It is raised too, so that Ray stops the workers who are waiting for this one.
         (folder / "input-error").write_text(str(error))
@@ -127,21 +137,47 @@ def _worker(
 
 
 def _worker_data(
-    model: Neural, whole: ShardedLog, data: TrainingData, rank: int, size: int
+    model: Neural, whole: ShardedLog, data: TrainingData, least_parts: int, rank: int, size: int
 ) -> TrainingData:
-    """Returns one worker's users: some of the sample, and the unsampled users of some shards."""
-    others = []
-    for log in map(whole.shard, whole.files[rank::size] if whole.share < 1 else []):
-        rest = log.histories.take(np.flatnonzero(~log.sampled(whole.share)))
-        others.append(model.histories(replace(log, histories=rest)))
+    """Returns one worker's users. The log is cut into equal parts, as many for each worker."""
+    most = max(len(data.histories[0]) // (size * MIN_USERS), 1)
+    count = size * min(-(-least_parts // size), most)
 
-    def with_others(sample: Histories) -> Histories:
-        return Histories.joined([sample.take(np.arange(rank, len(sample), size)), *others])
+    def own(sample: Parts) -> Parts:
+        found = _WorkerParts(model, whole, sample[0], range(rank, count, size))
+        return found if len(found) > 1 else [found[0]]
 
-    everything = with_others(data.everything)
-    held_out = data.histories is not data.everything
-    histories = with_others(data.histories) if held_out else everything
+    everything = own(data.everything)
+    histories = everything if data.histories is data.everything else own(data.histories)
     return data._replace(histories=histories, everything=everything)
+
+
+@dataclass(frozen=True, eq=False)
+class _WorkerParts(Sequence[Histories]):
+    """Some of the equal parts of a log. A part is read from the shards each time it is needed."""
+
+    model: Neural
+    whole: ShardedLog
+    sample: Histories
+    """It stands in for the sampled users of the shards, since it may have some held out."""
+    numbers: range
+    """Its end is the number of parts in the log."""
+
+    def __len__(self) -> int:
+        return len(self.numbers)
+
+    def __getitem__(self, at: Any) -> Any:
+        number, count, files = self.numbers[at], self.numbers.stop, self.whole.files
+        found = [self.sample.take(np.arange(number, len(self.sample), count))]
+        # Each shard is cut into `count` slices, and a part is as many in a row as there are shards.
+        first, last = number * len(files), (number + 1) * len(files)
+        for shard in range(first // count, -(-last // count)) if self.whole.share < 1 else ():
+            log = self.whole.shard(files[shard])
+            rows = np.flatnonzero(~log.sampled(self.whole.share))
+            slices = shard * count + np.arange(len(rows)) * count // max(len(rows), 1)
+            rows = rows[(first <= slices) & (slices < last)]
+            found.append(self.model.histories(replace(log, histories=log.histories.take(rows))))
+        return Histories.joined(found)
 
 
 @contextmanager

@@ -15,7 +15,6 @@ from matchstage.arrays import Ints
 from matchstage.data.extent import Extent
 from matchstage.data.interactions import Interactions
 from matchstage.data.reading.logs import read
-from matchstage.data.recency import Popularity
 from matchstage.data.summary import describe_kinds, describe_outliers
 from matchstage.errors import InputError, whole_number
 from matchstage.evaluation import metrics
@@ -79,12 +78,10 @@ class Fitted:
     blend: Blend | None = None
     settings: dict[str, dict[str, Any]] = field(default_factory=dict)
     """The settings of each channel, if the model chose its own channels."""
-    popularity: Popularity | None = None
-    """For the fallback, if the job's log is only a sample."""
 
     def retriever(self, log: Interactions) -> Retriever:
         """`log` is the one that it was fitted on."""
-        fallback = popular_channel(FALLBACK, (self.popularity or log.recent).shares)
+        fallback = popular_channel(FALLBACK, log.recent.shares)
         retriever = Retriever(self.channels, fallback, self.blend, log.limits.times, log.kinds)
         items = max(len(channel.index) for channel in self.channels)
         return retriever.with_items(len(log.items), items)

@@ -1,8 +1,7 @@
 """EASE, a linear item-to-item model with a closed-form solution (Steck, 2019)."""
 
-from typing import Annotated, ClassVar, Literal, Self, cast
+from typing import TYPE_CHECKING, Annotated, ClassVar, Literal, Self, cast
 
-import numpy as np
 from pydantic import Field
 
 from matchstage.arrays import Floats, mean_of_positive
@@ -10,9 +9,16 @@ from matchstage.data.interactions import Interactions
 from matchstage.encoders.triggers import TriggerEncoder
 from matchstage.index.table import TableIndex
 from matchstage.models.base import Fitted, Job
+from matchstage.models.budget import Deadline
 from matchstage.models.space import Between, Space
+from matchstage.models.tables import neighbours
 from matchstage.models.tables.base import Entries, Power, Step, Table
 
+if TYPE_CHECKING:
+    from matchstage.models.tables.gram import Matrix
+
+NEIGHBOUR_POWER = 0.25
+"""This favours popular neighbours more than cosine does, since more histories hold them."""
 RIDGE_BY_COUNT = 2.0
 """The default ridge, in multiples of an item's mean user count."""
 
@@ -57,19 +63,28 @@ class EASE(Table):
     top: Entries = 300
     """The number of weights that the sparse solver keeps for each item."""
 
+    def counting(self, log: Interactions) -> neighbours.Counting:
+        """Returns the entries of X, and how the sparse solver finds an item's neighbours."""
+        weights = self.event_weights(log, log.sets, self.length_damping)
+        return neighbours.Counting(log.sets, weights, len(log.items), NEIGHBOUR_POWER, 0)
+
     def table(self, job: Job, trend_factors: Floats) -> TableIndex:
         # Imported here because SciPy is slow to import, and only fitting needs it.
+        from matchstage.models.tables.gram import MatrixInMemory
+
+        return self.solved(MatrixInMemory(self.counting(job.log)), trend_factors, job.deadline)
+
+    def solved(self, matrix: Matrix, trend_factors: Floats, deadline: Deadline) -> TableIndex:
+        """Returns the table for the weighted user × item `matrix`."""
         from matchstage.models.tables import ease_solver
 
-        sets = job.log.sets
-        weights = self.event_weights(job.log, sets, self.length_damping)
-        weights /= np.sqrt(np.mean(weights**2, dtype=float))
-        counts = np.bincount(sets.items, weights**2, len(trend_factors)).astype(np.float64)
-        ridge = self.ridge or RIDGE_BY_COUNT * mean_of_positive(counts)
+        counts = matrix.counts
+        ridge = RIDGE_BY_COUNT * mean_of_positive(counts)
+        if self.ridge:
+            # The setting is in users of average weight.
+            ridge = self.ridge * float(counts.sum()) / matrix.entries
         penalties = ridge + self.dropout / (1 - self.dropout) * counts
-        return ease_solver.table(
-            sets, weights, counts, penalties, trend_factors, self.solver, self.top, job.deadline
-        )
+        return ease_solver.table(matrix, penalties, trend_factors, self.solver, self.top, deadline)
 
     def encoder(self, log: Interactions) -> TriggerEncoder:
         return TriggerEncoder(self.step)

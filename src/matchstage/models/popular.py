@@ -4,7 +4,6 @@ from typing import ClassVar, Literal
 
 from pydantic import PositiveFloat
 
-from matchstage.data import recency
 from matchstage.models.base import Fitted, Job, Model
 from matchstage.models.space import Between, Space
 from matchstage.recommender.channel import popular_channel
@@ -27,5 +26,5 @@ class Popular(Model):
     def learn(self, job: Job) -> Fitted:
         log = job.log
         half_life = log.character.half_life if self.half_life == "auto" else self.half_life
-        shares = recency.popularity(log.touches(half_life), len(log.users)).shares
+        shares = log.recent_at(half_life).shares
         return Fitted([popular_channel(self.name, shares)], {})

@@ -48,6 +48,6 @@ class Repeat(Table):
     def encoder(self, log: Interactions) -> TriggerEncoder:
         by_order = log.ordered and not log.timed
         step, worth = self.step or (REPEAT_STEP if by_order else 1.0), None
-        if log.histories.kinds is not None:
+        if log.kinds.positive[1:]:
             worth = tuple((log.kind_worth / log.kind_worth.max()).tolist())
         return TriggerEncoder(step, counted=True, kind_weights=worth)

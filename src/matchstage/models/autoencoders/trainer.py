@@ -73,6 +73,7 @@ class AutoencoderTrainer:
         ]
         self._cycles = 0.0
         self._sets: Histories | None = None
+        self._items_so_far: Ints = np.empty(0, np.int64)
         self._old_posteriors: Tensor | None = None
         """Each user's mean and log variance, as of the last prior update."""
 
@@ -178,7 +179,8 @@ class AutoencoderTrainer:
         """Switches to these users: first the training part, and later all of them."""
         counts = np.bincount(sets.items, minlength=len(self.tables.bias))
         if self._sets is not None and self.settings.start == "spectral":
-            fold_in_new_items(self.tables[:2], self._sets, sets, self.hardware.group)
+            fold_in_new_items(self.tables[:2], self._items_so_far, sets, self.hardware.group)
+        self._items_so_far = np.union1d(self._items_so_far, np.flatnonzero(counts))
         self._sets, self._old_posteriors = sets, None
         self._sampler = Sampler(counts, self.settings.negatives, NEGATIVE_POWER)
         self._mean_weight = np.average(

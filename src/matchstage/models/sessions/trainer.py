@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from matchstage.arrays import Ints
 from matchstage.data.histories import Histories
 from matchstage.encoders.sequence import SequenceEncoder
 from matchstage.index.exact import ExactIndex
@@ -65,6 +66,7 @@ class SessionTrainer:
         }
         self._loss = Loss(settings, self._global_batch_size, hardware)
         self._sessions: Histories | None = None
+        self._items_so_far: Ints = np.empty(0, np.int64)
 
     def cycle(self, histories: Histories, stage: int = 0) -> Sequence[Step]:
         if histories is not self._sessions:
@@ -157,9 +159,10 @@ class SessionTrainer:
         """Switches to these sessions: first the training part, and later all of them."""
         if self._sessions is not None and self.settings.start == "spectral":
             spectral.fold_in_new_items(
-                [self.tables["items"]], self._sessions, histories.sets(), self.hardware.group
+                [self.tables["items"]], self._items_so_far, histories.sets(), self.hardware.group
             )
         counts = np.bincount(histories.items, minlength=len(self.tables["items"]))
+        self._items_so_far = np.union1d(self._items_so_far, np.flatnonzero(counts))
         self._sampler = Sampler(counts, self.settings.negatives, self.settings.negative_power)
         self._sessions = histories
 

@@ -13,7 +13,6 @@ from typing import Any
 import numpy as np
 import torch
 
-from matchstage.data.histories import Histories
 from matchstage.errors import InputError
 from matchstage.evaluation import metrics
 from matchstage.evaluation.cases import Cases
@@ -24,8 +23,8 @@ from matchstage.models.training.device_index import searched_on
 from matchstage.models.training.hardware import Hardware, explaining_out_of_memory
 from matchstage.models.training.process_group import SINGLE_PROCESS, ProcessGroup
 from matchstage.models.training.progress_bar import ProgressBar
-from matchstage.models.training.settings import TrainingData, TrainingSettings
-from matchstage.models.training.trainer import Trainer
+from matchstage.models.training.settings import Parts, TrainingData, TrainingSettings
+from matchstage.models.training.trainer import Step, Trainer
 from matchstage.models.training.weights import Named, arrays, load, prefixed
 from matchstage.recommender.channel import FALLBACK, Channel, popular_channel
 from matchstage.recommender.retriever import Retriever
@@ -92,7 +91,7 @@ def train(
     """Trains a new network. Each process in `group` has its own users, and the same cases."""
     (histories, everything, cases, drop_seen), items = data, len(job.log.items)
     with _training_on(settings, job, group) as hardware:
-        run = Run(settings, settings.trainer(histories, items, hardware, rng), job, rng)
+        run = Run(settings, settings.trainer(histories[0], items, hardware, rng), job, rng)
         run.resume(histories, everything)
         share = max(settings.finish, 0 if histories is everything else MIN_FINISH)
         progress, end = run.progress, job.deadline.earlier(EXPORT_SECONDS)
@@ -101,10 +100,9 @@ def train(
             if cases is None:
                 cycles = run.without_validation(histories)
             else:
-                counts = group.counts(histories.sets().items, items)
-                fallback = popular_channel(FALLBACK, counts / group.total(len(histories)))
+                fallback = _popular(histories, items, group)
                 cycles = run.until_best(histories, Validation(cases, drop_seen, fallback, hardware))
-            affordable = max(end.left / max(run.cycle_seconds, 1e-9) - 1, 1)
+            affordable = max(run.time_left(end) / max(run.cycle_seconds, 1e-9) - 1, 1)
             progress.finish_cycles = math.ceil(min(share * cycles, affordable))
         run.deadline, count = end, progress.finish_cycles
         for cycle in range(progress.finish_done, count):
@@ -127,8 +125,8 @@ def fine_tune(settings: TrainingSettings, job: Job, channel: Channel) -> Channel
         trainer = settings.trainer(histories, items, hardware, rng)
         trainer.resume(histories, settings.cycles)
         trainer.restore(channel)
-        Run(settings, trainer, job, rng).cycle("Update", histories, settings.update_rate_scale, 0)
-        return _export(trainer, histories, items)
+        Run(settings, trainer, job, rng).cycle("Update", [histories], settings.update_rate_scale, 0)
+        return _export(trainer, [histories], items)
 
 
 @contextmanager
@@ -141,10 +139,20 @@ def _training_on(settings: TrainingSettings, job: Job, group: ProcessGroup) -> I
         yield hardware
 
 
-def _export(trainer: Trainer, histories: Histories, items: int) -> Channel:
+def _popular(parts: Parts, items: int, group: ProcessGroup) -> Channel:
+    counts, users = np.zeros(items), 0
+    for part in parts:
+        counts += group.counts(part.sets().items, items)
+        users += group.total(len(part))
+    return popular_channel(FALLBACK, counts / users)
+
+
+def _export(trainer: Trainer, parts: Parts, items: int) -> Channel:
     """An item counts as trained if it shares a history with another event."""
-    with_others = histories.items[(histories.lengths > 1)[histories.owners]]
-    trained = trainer.hardware.group.counts(with_others, items) > 0
+    trained = np.zeros(items, bool)
+    for part in parts:
+        with_others = part.items[(part.lengths > 1)[part.owners]]
+        trained |= trainer.hardware.group.counts(with_others, items) > 0
     return replace(trainer.channel(export=True), trained_items=None if trained.all() else trained)
 
 
@@ -164,6 +172,12 @@ class Run:
         self._key = f"{settings.name} on {len(job.log)} events"
         self._bar = ProgressBar(job)
         self._first_loss: float | None = None
+        self._parts_begun = 0
+
+    def time_left(self, deadline: Deadline) -> float:
+        """Returns the least that any process has left, since all must stop at the same step."""
+        left = float(deadline.left)
+        return left if left == math.inf else min(self.trainer.hardware.group.each(left))
 
     def save_checkpoint(self) -> None:
         """Writes the checkpoint, if one is due."""
@@ -181,13 +195,14 @@ class Run:
             done = self.progress.finish_done == self.progress.finish_cycles
             self.job.checkpoint.save(self._key, state, now=done)
 
-    def resume(self, histories: Histories, everything: Histories) -> None:
+    def resume(self, histories: Parts, everything: Parts) -> None:
         """Loads this network's state from the checkpoint, if it is there."""
         if not (state := self.job.checkpoint and self.job.checkpoint.states.get(self._key)):
             return
         self.progress = progress = TrainingProgress(**state["progress"])
         cycles, device = progress.cycle + progress.finish_done, self.trainer.hardware.device
-        self.trainer.resume(everything if progress.finish_done else histories, cycles)
+        for part in everything if progress.finish_done else histories:
+            self.trainer.resume(part, cycles)
         load(self._tensors(), state["tensors"])
         self._best = {name: torch.tensor(one, device=device) for name, one in state["best"].items()}
         self.rng.bit_generator.state = state["numpy"]
@@ -198,24 +213,25 @@ class Run:
         return prefixed(weights=self.trainer.weights(), optimizers=self.trainer.optimizer_state())
 
     def cycle(
-        self, label: str, histories: Histories, first_scale: float = 1, last_scale: float = 1
+        self, label: str, histories: Parts, first_scale: float = 1, last_scale: float = 1
     ) -> None:
         """Trains for one cycle, with the learning-rate scale going from the first to the last.
 
         Raises InputError if training diverges.
         """
-        started, steps = time.monotonic(), self.trainer.cycle(histories, self.progress.stage)
-        scales = np.linspace(first_scale, last_scale, len(steps), endpoint=False).tolist()
-        own_losses, allowed = [], self.deadline.left
-        for step, scale in zip(self._bar.track(label, steps), scales, strict=True):
+        started, own_losses, done = time.monotonic(), [], 0.0
+        allowed = left = self.time_left(self.deadline)
+        for step, share in self._steps(label, histories):
+            scale = first_scale + (last_scale - first_scale) * done
             if not last_scale and 0 < allowed < math.inf:
                 # The rates must reach zero in time, even if the steps cannot all be taken.
-                scale = min(scale, first_scale * self.deadline.left / allowed)
+                scale = min(scale, first_scale * left / allowed)
             own_losses.append(step(scale))
-            if not self.deadline.left:
+            done += share
+            if not (left := self.time_left(self.deadline)):
                 break
-        self.cycle_seconds = (time.monotonic() - started) * len(steps) / len(own_losses)
         group, weights = self.trainer.hardware.group, self.trainer.weights().values()
+        self.cycle_seconds = max(group.each((time.monotonic() - started) / done))
         losses = group.summed([torch.stack(own_losses)])[0] / group.size
         group.broadcast(weights)
         self._first_loss = self._first_loss or float(losses[0])
@@ -227,26 +243,36 @@ class Run:
                 f"to {float(losses[-1]):.3g}. Lower learning_rate or whichever rate was raised."
             )
 
-    def without_validation(self, histories: Histories) -> int:
+    def _steps(self, label: str, parts: Parts) -> Iterator[tuple[Step, float]]:
+        """Yields a cycle's steps, each with its share of the cycle."""
+        for _ in range(len(parts)):
+            # After a cycle that was cut short, the next starts with the users that it missed.
+            part = parts[self._parts_begun % len(parts)]
+            self._parts_begun += 1
+            steps = self.trainer.cycle(part, self.progress.stage)
+            for step in self._bar.track(label, steps):
+                yield step, 1 / (len(parts) * len(steps))
+
+    def without_validation(self, histories: Parts) -> int:
         """Trains each stage for a fixed number of cycles, and returns their total."""
         progress, limit = self.progress, UNVALIDATED_CYCLES if self.settings.patience else None
         ends = list(accumulate(min(cycles, limit or cycles) for cycles in self.settings.stages))
         self.job.note(f"Too few users to validate on, so training runs {ends[-1]} cycles.")
-        while progress.cycle < ends[-1] and (self.deadline.left or not progress.cycle):
+        while progress.cycle < ends[-1] and (self.time_left(self.deadline) or not progress.cycle):
             progress.stage = bisect_right(ends, progress.cycle)
             progress.cycle += 1
             self.cycle(f"Cycle {progress.cycle}", histories)
             self.save_checkpoint()
         return ends[-1]
 
-    def until_best(self, histories: Histories, validation: Validation) -> int:
+    def until_best(self, histories: Parts, validation: Validation) -> int:
         """Trains with early stopping, and goes back to the best cycle's weights.
 
         Returns the number of useful cycles, which are those until overfitting began.
         """
         weights, progress, stages = self.trainer.weights(), self.progress, self.settings.stages
         self._best = self._best or {name: torch.empty_like(one) for name, one in weights.items()}
-        while not progress.cycle or self.deadline.left:
+        while not progress.cycle or self.time_left(self.deadline):
             used_up = progress.cycle - progress.stage_start == stages[progress.stage]
             if used_up or progress.cycles_without_gain == self.settings.patience:
                 if progress.stage + 1 == len(stages):

@@ -58,8 +58,8 @@ class Neural(TrainingSettings):
 
         Raises InputError if fewer than two users have two events.
         """
-        everything = histories = self.histories(job.log)
-        if (usable := np.sum(everything.lengths > 1)) < 2:
+        everything = histories = [self.histories(job.log)]
+        if (usable := np.sum(everything[0].lengths > 1)) < 2:
             rows = "sessions of two events" if self.sequential else "users who have two items"
             raise InputError(
                 f"{self.name} learns from {rows} or more, and {job.log.source} has {usable}. "
@@ -70,7 +70,8 @@ class Neural(TrainingSettings):
             cases = cases.unseen()
         count = min(int(HELD_OUT_SHARE * usable), MOST_HELD_OUT)
         if cases is None and count >= self.least_held_out:
-            histories, cases = self.hold_out(everything, count, rng)
+            rest, cases = self.hold_out(everything[0], count, rng)
+            histories = [rest]
             # A set's targets are never in its history, but a session's may be.
             drop_seen = drop_seen or not self.sequential
         return TrainingData(histories, everything, cases, drop_seen)

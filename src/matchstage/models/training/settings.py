@@ -1,6 +1,7 @@
 """What the training loop needs from a model. This module imports no torch."""
 
 from abc import abstractmethod
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Annotated, ClassVar, Literal, NamedTuple
 
 import numpy as np
@@ -18,14 +19,16 @@ if TYPE_CHECKING:
 Share = Annotated[float, Field(ge=0, lt=1)]
 Negatives = Annotated[int, Field(ge=0, le=2**20)]
 Finish = Annotated[float, Field(ge=0, le=100)]
+type Parts = Sequence[Histories]
+"""The users to train on. A cluster's worker has several parts, and reads one at a time."""
 
 
 class TrainingData(NamedTuple):
     """A log split for training with early stopping."""
 
-    histories: Histories
+    histories: Parts
     """The users to train on until the best cycle. It is `everything` if none are held out."""
-    everything: Histories
+    everything: Parts
     cases: Cases | None
     """The validation cases, or None if there are too few users."""
     drop_seen: bool

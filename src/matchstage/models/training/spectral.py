@@ -48,10 +48,10 @@ def singular_vectors(sets: Histories, counts: Ints, rank: int, group: ProcessGro
 
 
 def fold_in_new_items(
-    tables: Sequence[Tensor], earlier: Histories, sets: Histories, group: ProcessGroup
+    tables: Sequence[Tensor], earlier: Ints, sets: Histories, group: ProcessGroup
 ) -> None:
-    """Moves the items that `earlier` lacks towards the other items of their users in `sets`."""
-    new = group.counts(earlier.items, len(tables[0])) == 0
+    """Moves the items that are not among `earlier` towards their users' other items in `sets`."""
+    new = group.counts(earlier, len(tables[0])) == 0
     for table in tables:
         found = folding.fold_in(array(table), new, sets)
         rows, sums = group.summed_rows(*(torch.from_numpy(part).to(table.device) for part in found))

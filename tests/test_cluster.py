@@ -22,9 +22,15 @@ def test_on_a_cluster():
 
 
 def test_ray_is_imported_only_when_asked_for(write, tmp_path):
-    code = "import sys, matchstage.cli.main as cli\ntry: cli.main()\nfinally: print(*sys.modules)"
-    fit = ["fit", write("user,item\nu,a\nu,b\n"), "-o", tmp_path / "m", "--model", "ease"]
+    code = """
+import sys, matchstage as ms, matchstage.cli.main as cli
+from matchstage.models.registry import MODELS
+MODELS["own"] = type("Own", (ms.Popular,), {"name": "own", "__module__": "own"})
+try: cli.main()
+finally: print(*sys.modules)
+"""
+    fit = ["fit", write("user,item\nu,a\nu,b\n"), "-o", tmp_path / "m", "--model", "own"]
     command = [sys.executable, "-c", code, *fit, "--cluster", "local"]
     run = subprocess.run(command, capture_output=True, text=True, check=True)
-    assert "ease is fitted on this machine" in run.stderr
+    assert "own is fitted on this machine" in run.stderr
     assert {"matchstage.cluster", "ray"} & set(run.stdout.split()) == {"matchstage.cluster"}

@@ -39,6 +39,7 @@ bench: .venv/bench.installed
 	$(BIN)/python -m benchmarks.databases $(DATA)
 	$(BIN)/python -m benchmarks.serving $(DATA)
 	$(BIN)/python -m benchmarks.cluster $(DATA)
+	$(BIN)/python -m benchmarks.pipeline $(DATA)
 	$(BIN)/python -m benchmarks.product $(DATA)
 
 venv: .venv/pyvenv.cfg

@@ -48,6 +48,7 @@ def test_a_page_runs_from_top_to_bottom(blocks, cli, tmp_path, monkeypatch):
             assert outcome.code == 0, outcome.err
             assert "does not know" not in outcome.err
             assert "metrics are too good" not in outcome.err
+            assert "not honest" not in outcome.err
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -1,18 +1,27 @@
 """info, and evaluate against another model or under rules and variety."""
 
 import json
+import re
+import shlex
 from datetime import timedelta
 from pathlib import Path
+from subprocess import PIPE, Popen
 
 import numpy as np
 import polars as pl
 import pytest
 
 import matchstage as ms
+from matchstage.recommender.fitted_log import fitted_on
 from tests.catalogs import attributes_for
 from tests.logs import log_of, repeat_shop
 
 RELEASED = Path(__file__).with_name("released")
+ASK_THE_TEST = """matchstage() {
+    printf '%q ' "$@" >&2; echo >&2; read -r code out; echo "$out"; return "$code"
+}
+"""
+"""Has a script's commands run in the test's process, which saves a second on each."""
 
 
 @pytest.fixture(scope="module")
@@ -128,7 +137,8 @@ def test_compare_and_tune_use_the_catalogue(cli, shop, tmp_path, monkeypatch):
     orders.write_csv(log := tmp_path / "log.csv")
     shop.products.with_columns(aisle=pl.col("product").str.head(1)).write_csv(tmp_path / "c.csv")
     given = log, "--catalog", tmp_path / "c.csv", "--split", "time:30d"
-    monkeypatch.setattr("matchstage.selection.compare.can_train", lambda: False)
+    for module in ("selection.compare", "models.auto.members"):
+        monkeypatch.setattr(f"matchstage.{module}.can_train", lambda: False)
     plain = json.loads(cli("compare", *given, "--json").out)["models"]
     recalls = {
         name: one["new_items"]["metrics"]["recall@20"]["mean"] for name, one in plain.items()
@@ -146,3 +156,44 @@ def test_compare_and_tune_use_the_catalogue(cli, shop, tmp_path, monkeypatch):
     assert tuned.record.validation["trials"] == 2
     other = ms.tune(log, settings, trials=1, catalog=shop.products, journal=tmp_path / "j")
     assert other.record.validation["trials"] == 1
+
+
+def test_the_nightly_script_holds_back_a_bad_day(cli, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    page = (Path(__file__).parents[1] / "docs" / "serving.md").read_text()
+    script = re.search(r"### The nightly job.*?```bash\n(.*?)```", page, re.DOTALL)[1]
+    script = ASK_THE_TEST + script
+
+    def events(time, item, users):
+        return pl.DataFrame({"user": [f"u{n}" for n in users], "item": item, "time": time})
+
+    def night(morning):
+        afternoon = events("2027-01-05 15:00", "liked", range(10, 50))
+        rows = pl.concat([events("2027-01-05 09:00", morning, range(100, 400)), afternoon])
+        rows.write_csv(tmp_path / "events-2027-01-05.csv")
+        call = ["bash", "-c", script, "nightly.sh", "2027-01-05"]
+        with Popen(call, stdin=PIPE, stderr=PIPE, text=True, bufsize=1) as shell:
+            for line in shell.stderr:
+                outcome = cli(*shlex.split(line))
+                print(outcome.code, *outcome.out.split(), file=shell.stdin)
+        return shell.returncode
+
+    pl.DataFrame({"item": ["liked", "junk"], "price": [1, 2]}).write_csv(tmp_path / "products.csv")
+    recent = [events(f"2026-{month:02}-15 10:00", "liked", range(10, 60)) for month in (1, 6, 12)]
+    log = pl.concat([events("2025-12-30 10:00", "junk", range(10)), *recent])
+    ms.Popular().fit(log).save(model := tmp_path / "shop.model")
+    assert (night("junk"), ms.info(model)["events"]) == (1, 160)
+    assert night("liked") == 0
+    recorded = json.loads((tmp_path / "models.jsonl").read_text())
+    assert (recorded["events"], recorded["first_time"]) == (150 + 340, "2026-01-15T10:00:00Z")
+    assert not (tmp_path / "trial.model").exists()
+
+
+@pytest.mark.parametrize("timed", [True, False])
+def test_fitted_targets_are_those_that_a_set_finds(parts, timed):
+    columns, train = ["user", "item", "time"][: 2 + timed], parts.train.table()
+    asked = ms.read(pl.concat([train.tail(300), parts.targets.table()]).select(columns))
+    fitted = set(train.select(columns).iter_rows())
+    (found,) = fitted_on([ms.Popular().fit(parts.train)], asked)
+    marked = set(asked.where(found).table().select(columns).iter_rows())
+    assert marked == fitted & set(asked.table().select(columns).iter_rows())

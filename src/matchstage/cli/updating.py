@@ -17,6 +17,7 @@ from matchstage.cli.options import (
     check_output,
     reads_catalog,
     reads_logs,
+    reads_until,
 )
 from matchstage.cli.request import StoredRules, stored_rules
 from matchstage.data.reading.files import CatalogFile
@@ -26,6 +27,7 @@ from matchstage.machine import limited_to
 notes = logging.getLogger(__name__)
 
 
+@reads_until
 @reads_logs
 @reads_catalog
 def update(

@@ -8,7 +8,6 @@ import numpy as np
 
 from matchstage.arrays import Ints, Mask
 from matchstage.data.extent import Extent
-from matchstage.data.histories import Histories
 from matchstage.data.interactions import Interactions
 
 if TYPE_CHECKING:
@@ -95,13 +94,16 @@ def _timed(models: Sequence[Recommender], targets: Interactions) -> bool:
 
 def _count_in(log: Interactions, asked: Interactions, timed: bool) -> Ints:
     """Counts how often `log` has each event of `asked`: its user, item and, if `timed`, time."""
-    import polars as pl
-
-    def keys(events: Histories) -> pl.DataFrame:
-        pairs = events.pairs()
-        return pl.DataFrame({"pair": pairs, "time": events.times if timed else pairs * 0})
-
-    own = log.histories.take(log.users.rows(asked.users.tolist()))
-    counts = keys(own.renumbered(asked.items.rows(log.items.tolist()))).group_by(pl.all()).len()
-    found = keys(asked.histories).join(counts, ["pair", "time"], "left", maintain_order="left")
-    return found["len"].fill_null(0).to_numpy()
+    own, wanted = log.histories, asked.histories
+    if timed and own.times is not None and wanted.times is not None:
+        # Honest targets come after nearly all of the log, so little of it is left to match.
+        own = own.where(own.times >= wanted.times.min())
+    own = own.take(log.users.rows(asked.users.tolist()))
+    own = own.renumbered(asked.items.rows(log.items.tolist()))
+    keys = np.concatenate([own.pairs(), wanted.pairs()])
+    if timed and own.times is not None and wanted.times is not None and len(own.items):
+        times = np.concatenate([own.times, wanted.times])
+        pair, moment = (np.unique(one, return_inverse=True)[1] for one in (keys, times))
+        keys = pair << 32 | moment
+    ours, theirs = np.sort(keys[: len(own.items)]), keys[len(own.items) :]
+    return np.searchsorted(ours, theirs, "right") - np.searchsorted(ours, theirs)

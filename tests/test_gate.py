@@ -50,6 +50,9 @@ def test_info_describes_the_log_with_or_without_histories(cli, shop, tmp_path):
     assert found["last_time"] == f"{shop.events['date'].max():%Y-%m-%dT%H:%M:%SZ}"
     assert found["kinds"]["purchase"] == {"role": "target", "events": len(shop.orders)}
     assert f"Events:     {len(events):,}" in cli("info", tmp_path / "m").out
+    assert "keep, unless they have a target event" in cli("info", tmp_path / "m").out
+    with pytest.raises(ms.InputError, match="needs --histories"):
+        ms.evaluate(model.without_histories(), targets=events)
     assert cli("info", tmp_path / "missing").code == 2
 
 

@@ -41,7 +41,8 @@ def _lines(found: dict[str, Any]) -> Iterator[tuple[str, str]]:
     if len(kinds := found["kinds"]) > 1:
         each = ((name, f"{one['role']}, {count(one['events'])}") for name, one in kinds.items())
         yield "Kinds", listed(each)
-    yield "Seen items", found["seen"]
+    excepted = found["drops_targets"] and found["seen"] == "keep"
+    yield "Seen items", found["seen"] + ", unless they have a target event" * excepted
     yield "Channels", listed((name, f"{kind} index") for name, kind in found["indexes"].items())
     yield "Columns", listed(found["columns"].items())
     yield "Rules", " and ".join(found["rules"])

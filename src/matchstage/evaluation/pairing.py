@@ -38,6 +38,8 @@ def of_targets(
 
     With no `histories`, each model is shown its own stored ones.
     """
+    if histories is None and any(model.histories is None for model in models):
+        raise InputError("A model that was saved without histories needs --histories.")
     targets = _without_foreign_kinds(targets, models, models)
     shown = [
         fitted_log(model)

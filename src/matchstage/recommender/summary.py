@@ -29,6 +29,7 @@ def info(model: Recommender | str | os.PathLike[str]) -> dict[str, Any]:
         histories: Whether the users' histories are stored.
         kinds: For each kind of event, its `role` and its count of `events`.
         seen: "keep" or "drop", the rule for the items of a user's own history.
+        drops_targets: Whether an item is dropped all the same, once it has a target event.
         channels, indexes: The channels' names, and the kind of each one's index.
         new_items: The count of catalogue items that have no events.
         columns: The type of each column of the catalogue.
@@ -57,6 +58,7 @@ def info(model: Recommender | str | os.PathLike[str]) -> dict[str, Any]:
             for name in kinds.names.values()
         },
         "seen": record.seen,
+        "drops_targets": kinds.drops_targets,
         "channels": [channel.name for channel in model.retriever.channels],
         "indexes": {channel.name: channel.index.kind for channel in model.retriever.channels},
         "new_items": model.items.new,

@@ -17,7 +17,7 @@ import polars as pl
 
 import matchstage as ms
 from benchmarks import catalogues
-from benchmarks.measure import matchstage, run_parts
+from benchmarks.measure import run_parts
 from matchstage.data.vocabulary import Vocabulary
 from matchstage.index.exact import ExactIndex
 from matchstage.recommender.catalog import Catalog
@@ -103,15 +103,18 @@ def large(data: Path, work: Path) -> None:
 
 
 def grown(data: Path, work: Path, head: str) -> ms.Recommender:
-    """A session model of yoochoose whose items are grown to a million.
+    """A session model of yoochoose's last 60,000 events, whose items are grown to a million.
 
-    Its `corner` column marks the 1% that lie furthest in one direction, as a category's items do.
+    Its `side` column ranks the items along one direction, since a category's items lie together.
     """
-    small = ms.GRU4Rec(head=head, cycles=1).fit(data / "yoochoose-1-64" / "train.csv.gz")
+    log = pl.read_csv(data / "yoochoose-1-64" / "train.csv.gz").tail(60_000)
+    small = kept(
+        work / f"{head}-small", partial(ms.GRU4Rec(head=head, dimension=32, cycles=3).fit, log)
+    )
     vectors, bias = map(np.array, catalogues.grow(small, MILLION, work / f"{head}-items"))
     ids = Vocabulary.number([str(number) for number in range(MILLION)])[0]
     along = vectors @ np.random.default_rng(0).normal(size=vectors.shape[1]).astype(np.float32)
-    table = attributes(ids.tolist()).with_columns(corner=along > np.quantile(along, 0.99))
+    table = attributes(ids.tolist()).with_columns(side=100 * along.argsort().argsort() / MILLION)
     channel = replace(small.retriever.channels[0], index=ExactIndex.build(vectors, bias))
     retriever = replace(small.retriever, channels=[channel]).with_items(len(small.items), MILLION)
     return replace(small, catalog=Catalog(ids).with_source(table), retriever=retriever)
@@ -120,13 +123,17 @@ def grown(data: Path, work: Path, head: str) -> ms.Recommender:
 def indexed(data: Path, work: Path, head: str, kind: str) -> None:
     exact = kept(work / head, partial(grown, data, work, head))
     model = kept(work / f"{head}-{kind}", partial(exact.with_index, kind))
-    users, corner = model.users.tolist()[:200], {"1% in one corner": {"corner": True}}
-    for name, where in {"none": None, **RULES, **corner}.items() if kind != "exact" else ():
+    users = model.users.tolist()[:200]
+    # At 1% an index may search exactly, and at 3% it does not.
+    more = {"3%": {"price": {"lt": 3}}} | {
+        f"{n}% on one side": {"side": {"lt": n}} for n in (3, 50)
+    }
+    for name, where in {"none": None, **RULES, **more}.items() if kind != "exact" else ():
         truth, found = (m.recommend_many(k=100, users=users, where=where) for m in (exact, model))
         recall = truth.join(found, ["user", "item"]).height / truth.height
         print(f"{head} {kind}, recall of the top 100 under {name}: {recall:.3f}")
     with ms.threads(1):
-        options = {name: {"where": where} for name, where in corner.items()}
+        options = {name: {"where": where} for name, where in more.items()}
         costs(f"{head} {kind}", model, options, 5 if kind == "exact" else 50)
 
 
@@ -147,26 +154,19 @@ def faiss(data: Path, work: Path) -> None:
 
 
 def loading(data: Path, work: Path) -> None:
-    """One model with a catalogue of a thousand items, and of a million. These are wall times."""
+    """One model with a catalogue of a thousand items, and of a million."""
     rng = np.random.default_rng(0)
     log = {"user": rng.integers(500, size=10_000), "item": rng.integers(1_000, size=10_000)}
     for items in (1_000, MILLION):
         path, ids = work / f"catalogue-{items}", [str(number) for number in range(items)]
         kept(path, lambda ids=ids: ms.Cooccurrence().fit(log, catalog=attributes(ids)))
-        print(f"{items:,} items, {path.stat().st_size / 2**20:.0f} MiB:")
-        for verify in (False, True):
-            times = []
-            for _ in range(5):
-                started = time.perf_counter()
-                model = ms.load(path, verify=verify)
-                loaded = time.perf_counter()
-                model.recommend(["1", "2"])
-                times.append((loaded - started, time.perf_counter() - loaded))
-                time.sleep(0.3)
-            load, first = 1e3 * np.median(times, 0)
-            print(f"    verify={verify}: load {load:.1f} ms, first list {first:.1f} ms")
-        runs = [matchstage("recommend", path, "--items", "1,2").seconds for _ in range(3)]
-        print(f"    the command: {np.median(runs):.2f} s", flush=True)
+        calls = {
+            "load": partial(ms.load, path),
+            "with the first list": lambda path=path: ms.load(path).recommend(["1", "2"]),
+            "with verify": partial(ms.load, path, verify=True),
+        }
+        times = ", ".join(f"{name} {1e3 * took:.1f} ms" for name, took in in_turns(calls).items())
+        print(f"{items:,} items, {path.stat().st_size / 2**20:.0f} MiB: {times}", flush=True)
 
 
 if __name__ == "__main__":

@@ -12,6 +12,7 @@ from matchstage.index import exact
 from matchstage.index.base import NO_ITEM, Queries
 from matchstage.index.exact import ExactIndex
 from matchstage.index.filters import Allowed, Filter
+from matchstage.index.kernels import topk
 from matchstage.index.kernels.ordering import write_best
 from matchstage.ragged import Ragged
 
@@ -33,6 +34,7 @@ def test_search_equals_a_full_sort(
     monkeypatch, seed, items, width, k, allowed_share, block, batch, quadratic, excluding
 ):
     monkeypatch.setattr(exact, "SCORES_AT_ONCE", block)
+    monkeypatch.setattr(topk, "FEW_SCORES", 2**15 * (seed % 2))
     rng = np.random.default_rng(seed)
     # Small whole numbers make the arithmetic exact, and ties common.
     vectors, bias = rng.integers(-3, 4, (items, width)), rng.integers(-3, 4, items)

@@ -138,8 +138,10 @@ class ExactIndex(Index[Queries]):
         if not len(rows := allowed.rows):
             return Top.empty(len(queries), k)
         if barred is not None:
-            barred = barred.bare.where(allowed.has(barred.values))
-            barred = Ragged(barred.offsets, np.searchsorted(rows, barred.values))
+            places = rows.searchsorted(barred.values)
+            # An item that is not allowed has no place, and NO_ITEM bars nothing.
+            places[rows.take(places, mode="clip") != barred.values] = NO_ITEM
+            barred = Ragged(barred.offsets, places)
         if (few := self._gathered.get(allowed)) is None:
             few = ExactIndex(self.vectors.take(rows, 0), self.bias[rows])
             size = few.vectors.nbytes + few.bias.nbytes + rows.nbytes + allowed.bits.nbytes

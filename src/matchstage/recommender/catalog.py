@@ -156,9 +156,10 @@ class Catalog(ItemTable):
             passes, warnings = self._passing(rules)
             if (stored := self._on_offer.allowed) is not None:
                 passes &= stored.mask(0, len(self))
-            found = OnOffer(None if passes.all() else Allowed.of_mask(passes), warnings)
+            allowed = Allowed.of_mask(passes)
+            found = OnOffer(None if allowed.count == len(self) else allowed, warnings)
             # An index may add its own copy of the bits, and a list of the allowed rows.
-            size = len(self) // 4 + 8 * int(passes.sum()) + 16 * len(repr(rules))
+            size = len(self) // 4 + 8 * allowed.count + 16 * len(repr(rules))
             self._cache.put(rules, found, size)
         return cast(OnOffer, found)
 

@@ -5,17 +5,22 @@ groups of columns. The k-th largest maximum is a lower bound on the k-th best sc
 groups that reach it are read again.
 """
 
+from typing import Any
+
 import numpy as np
 
-from matchstage.arrays import Floats, Ints
+from matchstage.arrays import INT32, INT64, Floats, Ints, plain
 from matchstage.index.base import NO_ITEM, Top
 from matchstage.index.kernels.ordering import LAST_ROW, ordered_bits, sort_key
-from matchstage.kernels import kernel
+from matchstage.kernels import inlined, kernel
 from matchstage.ragged import Ragged
 
 GROUPS_PER_RESULT = 8
 LEAST_GROUPS = 512
 LOWEST_SCORE = np.finfo(np.float32).min
+FEW_SCORES = 2**15
+"""Up to this many, one plain pass takes less time than the calls that find the groups."""
+_NOTHING = int(ordered_bits(np.array(-np.inf, np.float32).view(np.int32))) << 32
 
 
 class TopK:
@@ -23,17 +28,17 @@ class TopK:
 
     def __init__(self, batch: int, k: int, barred: Ragged | None) -> None:
         # Each query has a heap of sort keys, worst first, which starts full of -inf.
-        nothing = ordered_bits(np.array(-np.inf, np.float32).view(np.int32)).astype(np.int64) << 32
-        self._heaps = np.full((batch, k), nothing)
+        self._heaps = np.full((batch, k), _NOTHING, np.int64)
         self._barred = barred
 
     def offer(self, scores: Floats, bias: Floats, first: int) -> None:
         """Considers items first, first + 1, ... at scores + bias. A bias of -inf excludes one."""
         (batch, width), k = scores.shape, self._heaps.shape[1]
-        if self._barred is not None:
-            columns = self._barred.values - first
-            inside = (columns >= 0) & (columns < width)
-            scores[self._barred.owners[inside], columns[inside]] = -np.inf
+        if (barred := self._barred) is not None:
+            _bar(scores, first, plain(barred.offsets, INT64), plain(barred.values, INT32))
+        if batch * width <= FEW_SCORES:
+            _collect_all(scores, bias, first, self._heaps)
+            return
         groups = min(width, max(LEAST_GROUPS, GROUPS_PER_RESULT * k))
         maxima = np.full((batch, groups), -np.inf, np.float32)
         _group_maxima(scores, bias, maxima)
@@ -70,7 +75,7 @@ def _collect(
     scores: Floats, bias: Floats, maxima: Floats, thresholds: Floats, first: int, heaps: Ints
 ) -> None:
     """Pushes the scores that reach their query's threshold on to its heap."""
-    groups, k = maxima.shape[1], heaps.shape[1]
+    groups = maxima.shape[1]
     reaching, passing = np.empty(groups, np.uint32), np.empty(len(bias) + 1, np.uint32)
     passed = np.empty(len(bias) + 1, np.float32)
     for query in range(len(scores)):
@@ -87,18 +92,44 @@ def _collect(
                     passing[count], passed[count] = column, score
                     count += score >= threshold
         for at in range(count):
-            key = sort_key(passed[at], first + passing[at])
-            if key <= heaps[query, 0]:
-                continue
-            place = 0
-            while 2 * place + 1 < k:
-                left = 2 * place + 1
-                child = left + (heaps[query, min(left + 1, k - 1)] < heaps[query, left])
-                if heaps[query, child] >= key:
-                    break
-                heaps[query, place] = heaps[query, child]
-                place = child
-            heaps[query, place] = key
+            _push(heaps, query, sort_key(passed[at], first + passing[at]))
+
+
+@kernel
+def _collect_all(scores: Floats, bias: Floats, first: int, heaps: Ints) -> None:
+    """Pushes every score that is not below the worst of its query's heap."""
+    for query in range(len(scores)):
+        threshold = np.float32(LOWEST_SCORE)
+        for column in range(len(bias)):
+            score = scores[query, column] + bias[column]
+            if score >= threshold:
+                _push(heaps, query, sort_key(score, first + column))
+                worst = np.int32(ordered_bits(heaps[query, 0] >> 32)).view(np.float32)
+                threshold = max(threshold, worst)
+
+
+@inlined
+def _push(heaps: Ints, query: int, key: Any) -> None:
+    """Puts a key in the place of the heap's worst, if it is better."""
+    k, place = heaps.shape[1], 0
+    if key <= heaps[query, 0]:
+        return
+    while 2 * place + 1 < k:
+        left = 2 * place + 1
+        child = left + (heaps[query, min(left + 1, k - 1)] < heaps[query, left])
+        if heaps[query, child] >= key:
+            break
+        heaps[query, place] = heaps[query, child]
+        place = child
+    heaps[query, place] = key
+
+
+@kernel
+def _bar(scores: Floats, first: int, offsets: Ints, items: Ints) -> None:
+    for query in range(len(scores)):
+        for item in items[offsets[query] : offsets[query + 1]]:
+            if first <= item < first + scores.shape[1]:
+                scores[query, item - first] = -np.inf
 
 
 def _scores(keys: Ints) -> Floats:

@@ -89,6 +89,7 @@ function drawList(items) {
     const rise = ranks.get(entry.item) - at;
     const move = !ranks.size || rise === 0 ? "" : rise > 0 ? `▲ ${rise}` : rise < 0 ? `▼ ${-rise}` : "new";
     const why = element("p", "why", element("span", "channel", entry.channel));
+    if (entry.new) why.append(element("span", "channel", "new item"));
     return element("li", "", addButton(entry), element("span", rise < 0 ? "move down" : "move", move), why);
   });
   ranks = new Map(items.map((entry, at) => [entry.item, at]));

@@ -65,10 +65,11 @@ def costs(name: str, model: ms.Recommender, options: dict[str, Any], count: int 
     options = {"none": {}, **{key: {"where": rule} for key, rule in RULES.items()}, **options}
     single = {key: partial(singly, **own) for key, own in options.items()}
     batch = {key: partial(model.recommend_many, users=users, **own) for key, own in options.items()}
+    # New rules push the others out of the cache, so they take turns apart.
+    changing = {"none": singly, "a new rule each time": never_seen}
     for way, calls, lists in (
-        ("single", single | {"a new rule each time": never_seen}, count),
-        ("batch", batch, len(users)),
-    ):
+        ("single", single, count), ("batch", batch, len(users)), ("single", changing, count)
+    ):  # fmt: skip
         plain = (times := in_turns(calls)).pop("none")
         ratios = ", ".join(f"{key} {seconds / plain:.2f}×" for key, seconds in times.items())
         print(f"{name}, {way}: {1e6 * plain / lists:.0f} µs a list; {ratios}", flush=True)
@@ -124,9 +125,9 @@ def indexed(data: Path, work: Path, head: str, kind: str) -> None:
     exact = kept(work / head, partial(grown, data, work, head))
     model = kept(work / f"{head}-{kind}", partial(exact.with_index, kind))
     users = model.users.tolist()[:200]
-    # At 1% an index may search exactly, and at 3% it does not.
-    more = {"3%": {"price": {"lt": 3}}} | {
-        f"{n}% on one side": {"side": {"lt": n}} for n in (3, 50)
+    # At 1% an index may search exactly, and at 5% it does not.
+    more = {"5%": {"price": {"lt": 5}}} | {
+        f"{n}% on one side": {"side": {"lt": n}} for n in (5, 50)
     }
     for name, where in {"none": None, **RULES, **more}.items() if kind != "exact" else ():
         truth, found = (m.recommend_many(k=100, users=users, where=where) for m in (exact, model))

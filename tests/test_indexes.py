@@ -19,9 +19,10 @@ import matchstage as ms
 from matchstage import machine
 from matchstage.index.approximate import inverted
 from matchstage.index.approximate.clustered import tree
-from matchstage.index.base import Top
+from matchstage.index.base import Queries, Top
 from matchstage.index.calibration import choosing
 from matchstage.index.calibration.effort import recalls
+from matchstage.index.filters import Allowed, Filter
 from matchstage.index.kernels import simd
 from matchstage.index.registry import INDEXES
 from matchstage.storage import large
@@ -79,6 +80,17 @@ def checked_recall(top, truth):
         np.testing.assert_allclose(scores, every[rows], rtol=1e-4, atol=1e-4)
         found.append(np.mean(every[rows] >= np.sort(every)[-count] - 1e-5) if count else 1)
     return np.mean(found)
+
+
+def test_a_query_far_from_the_allowed_items_skips_the_clusters_in_between(monkeypatch):
+    vectors, bias = catalogue()
+    queries = Queries(vectors[np.argsort(vectors[:, 0])[:20]])
+    index = INDEXES["clustered"].uncalibrated(vectors, bias, queries)
+    far_side = Allowed.of_mask(vectors[:, 0] > 0.4)
+    top, work = index.probe(queries, K, Filter(far_side))
+    assert far_side.has(top.rows).all()
+    monkeypatch.setattr("matchstage.index.approximate.clustered.index.MOST_SHARE_CLOSING", 0)
+    assert work < index.probe(queries, K, Filter(far_side))[1] / 2
 
 
 @every_index

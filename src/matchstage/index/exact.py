@@ -35,8 +35,8 @@ MOST_GATHERED = 2**19
 """Allowed items up to this many may be copied out, and scored alone."""
 GATHERING_COST, QUERIES_A_READ = 5, 8
 """Copying an item takes as long as reading it 5 times, and reading it as scoring it 8 times."""
-GATHERED_BYTES = 2**26
-"""For the copies of the items that the latest rules allow."""
+CACHED_BYTES = 2**26
+"""For what an index works out from the latest rules, such as a copy of the items that they pass."""
 MOST_POPULAR = 8_192
 """Without vectors, this many of the highest biases are kept sorted."""
 FEW_QUERIES = 12
@@ -138,7 +138,7 @@ class ExactIndex(Index[Queries]):
         if not len(rows := allowed.rows):
             return Top.empty(len(queries), k)
         if barred is not None:
-            places = rows.searchsorted(barred.values)
+            places: Ints = rows.searchsorted(barred.values)
             # An item that is not allowed has no place, and NO_ITEM bars nothing.
             places[rows.take(places, mode="clip") != barred.values] = NO_ITEM
             barred = Ragged(barred.offsets, places)
@@ -152,7 +152,7 @@ class ExactIndex(Index[Queries]):
 
     @cached_property
     def _gathered(self) -> BoundedCache[Allowed, ExactIndex]:
-        return BoundedCache(GATHERED_BYTES)
+        return BoundedCache(CACHED_BYTES)
 
     def __getstate__(self) -> dict[str, Any]:
         """Leaves cached properties out of pickles and copies: faiss's objects cannot be pickled."""

@@ -100,6 +100,8 @@ def _as_numbers(column: Column) -> Floats | None:
 
 def _any_of_item(column: Labels, matches: Mask) -> Mask:
     """Marks the items that have one of the marked entries of `column.of_items`."""
+    if column.type != "list" and len(matches) == len(column.of_items):
+        return matches  # Every item has one value.
     before = np.append(0, np.cumsum(matches, dtype=np.int32))[column.of_items.offsets]
     return np.asarray(before[1:] > before[:-1])
 

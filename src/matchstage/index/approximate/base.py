@@ -6,12 +6,15 @@ from typing import Self
 
 from matchstage.arrays import Floats
 from matchstage.index.base import Queries, Top
-from matchstage.index.exact import ExactIndex
+from matchstage.index.exact import CACHED_BYTES, ExactIndex
 from matchstage.index.filters import Filter
 from matchstage.storage.parts import saved
 
 type Effort = dict[str, float]
 """The search parameters that trade speed for recall, such as the number of probes."""
+
+CACHED_REACH = {"vector": 4, "matrix": 2}
+"""Exact search pays for this many times more allowed items if it keeps its copy of them."""
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -28,7 +31,11 @@ class ApproximateIndex(ExactIndex, ABC):
         depth, items = k if k > self.k else self.k, len(self.bias)
         allowed = items if where.allowed is None else where.allowed.count
         # To find k allowed items an index must pass about k·items/allowed others.
-        if allowed * allowed <= items * depth:
+        most_exact = (items * depth) ** 0.5
+        if where.allowed is not None and where.allowed.reused:
+            cached = CACHED_BYTES / 2 / (4 * self.vectors.shape[1] + 12)
+            most_exact = max(most_exact, min(most_exact * CACHED_REACH[queries.form], cached))
+        if allowed <= most_exact:
             return super().search(queries, k, where)
         top, _ = self.probe(queries, depth, where)
         return top if k == depth else Top(top.rows[:, :k], top.scores[:, :k])

@@ -12,7 +12,9 @@ from matchstage.index.approximate.base import ApproximateIndex, Effort
 from matchstage.index.approximate.clustered import walk
 from matchstage.index.approximate.clustered.tree import Tree, build_tree
 from matchstage.index.base import Queries, Top
-from matchstage.index.filters import Filter
+from matchstage.index.cache import BoundedCache
+from matchstage.index.exact import CACHED_BYTES
+from matchstage.index.filters import Allowed, Filter
 from matchstage.index.kernels.gradients import kernel_queries
 from matchstage.storage.parts import saved
 
@@ -23,6 +25,8 @@ GROUP_FACTORS = (1.5, 1.0, 2.2)
 DEPTHS = (1.8, 1.3, 1.05, 3.0)
 """Candidates rescored, in multiples of k."""
 CONVEXITY_SLACK = 0.25
+MOST_SHARE_CLOSING = 0.95
+"""A filter that allows more than this empties too few nodes to look for them."""
 NO_MATRIX = 1e6
 """The convexity if calibration saw no matrix. Every matrix query is then searched exactly."""
 
@@ -65,12 +69,32 @@ class ClusteredIndex(ApproximateIndex):
         rows, scores = Top.unfilled(len(linear), k)
         settings = effort["groups"], effort["cells"], effort["depth"], where.share, self.convexity
         work, left_over = walk.search(
-            self._arrays, settings, linear, matrices, where.arrays, rows, scores
+            self._arrays_under(where), settings, linear, matrices, where.arrays, rows, scores
         )
         if left_over:
             rest = np.flatnonzero(rows[:, 0] == walk.NEEDS_EXACT)
             rows[rest], scores[rest] = self.exact.search(queries.take(rest), k, where.take(rest))
         return Top(rows, scores), work + left_over * len(self.bias)
+
+    def _arrays_under(self, where: Filter) -> tuple[np.ndarray, ...]:
+        """Returns the arrays without the nodes that the filter empties.
+
+        A category's items lie together. A query far from them would open every node in between.
+        """
+        if (allowed := where.allowed) is None or where.share > MOST_SHARE_CLOSING:
+            return self._arrays
+        if (arrays := self._closed.get(allowed)) is None:
+            vectors, bias, *parts = self._arrays
+            tree, spreads = Tree(*parts), self.spreads.copy()
+            walk.close_empty(tree.starts, tree.rows, where.arrays, spreads)
+            arrays = vectors, bias, *tree._replace(spreads=read_only(spreads))
+            if allowed.reused:
+                self._closed.put(allowed, arrays, spreads.nbytes + allowed.bits.nbytes)
+        return arrays
+
+    @cached_property
+    def _closed(self) -> BoundedCache[Allowed, tuple[np.ndarray, ...]]:
+        return BoundedCache(CACHED_BYTES)
 
     @cached_property
     def _arrays(self) -> tuple[np.ndarray, ...]:

@@ -13,7 +13,7 @@ import numpy as np
 
 from matchstage.arrays import Floats, Ints
 from matchstage.index.approximate.clustered.tree import Tree
-from matchstage.index.filters import FilterArrays, barred_items, barred_set, passes
+from matchstage.index.filters import FilterArrays, allows, barred_items, barred_set, passes
 from matchstage.index.kernels.candidate_buffer import (
     NO_THRESHOLD,
     CandidateBuffer,
@@ -48,6 +48,8 @@ RANDOM_FILTER_SLACK = 1.5
 """A filter counts as random if it rejects at most this many times its share of the good items."""
 NEEDS_EXACT = -2
 """As a list's first row, it marks a query that the caller must search exactly."""
+CLOSED = np.float32(-np.inf)
+"""As a node's spread in the bias, it gives the node a priority that no search reaches."""
 MOST_PREFETCHED = 4_096
 GROUP_COST, NODE_COST, RESCORING_COST = 8, 64, 24
 """Costs, in units of one child scanned."""
@@ -108,6 +110,22 @@ def search(
     return work, left_over
 
 
+@kernel
+def close_empty(starts: Ints, rows: Ints, filters: FilterArrays, spreads: Floats) -> None:
+    """Closes the nodes that have no allowed item, in a copy of a tree's `spreads`."""
+    nodes, groups = len(starts) - 1, starts[0]
+    for node in range(nodes - 1, -1, -1):
+        child, end = starts[node], starts[node + 1]
+        if node < groups:
+            while child < end and spreads[1, child] == CLOSED:
+                child += 1
+        else:
+            while child < end and not allows(filters, rows[child - nodes]):
+                child += 1
+        if child >= end:
+            spreads[1, node] = CLOSED
+
+
 @inlined
 def _search_one(
     tree: Tree, scorer: Scorer, shape: Any, margins: tuple[float, float], wanted: int,
@@ -119,8 +137,8 @@ def _search_one(
     """
     (curvature, norm), groups, opening = shape, tree.starts[0], space.opening
     passed = stopped = 0
-    _rank_groups(tree, scorer, norm, margins[0], space.waiting)
-    waiting, held, opened, work, threshold = np.int64(groups), 0, 0, 0, NO_THRESHOLD
+    waiting = _rank_groups(tree, scorer, norm, margins[0], space.waiting)
+    held, opened, work, threshold = 0, 0, 0, NO_THRESHOLD
     while True:
         least, cut = max(LEAST_OPENED, opened // 4), NO_THRESHOLD
         if waiting > 2 * least:
@@ -176,19 +194,21 @@ def _slope(tree: Tree, node: int, squared: Any, norm: Any) -> Any:
 @inlined
 def _rank_groups(
     tree: Tree, scorer: Scorer, norm: Any, margin: float, waiting: CandidateBuffer
-) -> None:
-    """Puts every group in `waiting`, with its priority."""
-    groups = tree.starts[0]
-    for group in range(groups):
-        waiting.entries[group] = group
+) -> int:
+    """Puts every group that is not closed in `waiting`, with its priority, and counts them."""
+    groups = 0
+    for group in range(tree.starts[0]):
+        waiting.entries[groups] = group
+        groups += tree.spreads[1, group] != CLOSED
     for first in range(0, groups, 4):
         four = next_four(waiting.entries, first, groups)
         values, squares = score_four(scorer, tree.scales, four, 2 * (scorer.n + 2))
         for at in range(4):
-            group = four[at]
+            group, place = four[at], min(first + at, groups - 1)
             deviation = _slope(tree, group, squares[at], norm) * tree.spreads[0, group]
             priority = np.float32(margin) * (deviation + tree.spreads[1, group])
-            waiting.scores[group] = values[at] + tree.scales[group, 0, scorer.n] + priority
+            waiting.scores[place] = values[at] + tree.scales[group, 0, scorer.n] + priority
+    return groups
 
 
 @inlined

@@ -248,7 +248,7 @@ def test_schemathesis_finds_no_failure_and_no_mismatch(client, folder):
     command = [Path(sys.executable).with_name("schemathesis"), "run", "--seed=0", "-n", "40"]
     command += [f"{client.base_url}/openapi.json"]
     run = subprocess.run(command, capture_output=True, text=True, cwd=folder, check=False)
-    assert run.returncode == 0, run.stdout[-6_000:]
+    assert run.returncode == 0, re.sub(r"(?m)^(.{300}).+", r"\1...", run.stdout)[-6_000:]
 
 
 def test_histories_stay_out_of_the_log_and_torch_out_of_the_workers(client, folder):

@@ -46,7 +46,7 @@ RULE_SCHEMAS = {
     "max_per": {"$ref": "#/components/schemas/MaxPer"},
 }
 REFUSALS = {
-    400: "Malformed JSON, or a Host that is not this machine's",
+    400: "Malformed JSON, a Host that is not this machine's, or a URL or headers far past 64 KiB",
     401: "The API key is missing or wrong",
     404: "The item or the user is unknown",
     408: "The body did not arrive in time",
@@ -83,6 +83,8 @@ def openapi(needs_key: bool, event_kinds: list[str], catalog: Catalog) -> dict[s
             for status, text in REFUSALS.items()
             if route.request or status in (400, 401, 503)
         }
+        # The HTTP server itself refuses a long URL, and does so in plain text.
+        responses["400"]["content"] |= {"text/plain": {"schema": {"type": "string"}}}
         responses["200"] = {"description": route.summary, **content(route.answer, route.media)}
         entry: dict[str, Any] = {"summary": route.summary, "responses": responses}
         if route.method == "POST":

@@ -155,6 +155,8 @@ def test_stored_rules_hold_for_every_list_and_follow_the_catalogue(model, produc
     assert set(ruled.recommend(k=10**6, where={"price": 5}).items) == set(
         offered.filter(price == 5)["item"]
     )
+    (warning,) = ruled.recommend(where={"in_stock": False}).warnings
+    assert "No item on offer passes in_stock=true and" in warning
     assert set(pl.concat(ruled.similar_batches(k=3))["item"]) <= right
     restocked = ruled.with_catalog(products.with_columns(~stock))
     assert not set(restocked.recommend(k=10**6).items) & right

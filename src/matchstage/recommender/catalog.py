@@ -36,7 +36,7 @@ class OnOffer(NamedTuple):
     allowed: Allowed | None
     """None if all do."""
     warnings: list[str]
-    """About the values that no item has."""
+    """About the values that no item has, or else that no item passes."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -157,6 +157,9 @@ class Catalog(ItemTable):
             if (stored := self._on_offer.allowed) is not None:
                 passes &= stored.mask(0, len(self))
             allowed = Allowed.of_mask(passes)
+            if not (allowed.count or warnings):
+                every = " and ".join(map(str, (*self.rules, *rules)))
+                warnings = [f"No item on offer passes {every:.200}, so the list is empty."]
             found = OnOffer(None if allowed.count == len(self) else allowed, warnings)
             # An index may add its own copy of the bits, and a list of the allowed rows.
             size = len(self) // 4 + 8 * allowed.count + 16 * len(repr(rules))

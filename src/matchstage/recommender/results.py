@@ -42,7 +42,7 @@ class Hits:
     new: list[bool] = field(default_factory=list)
     """For each item, whether it is in the catalogue and has no events."""
     warnings: list[str] = field(default_factory=list)
-    """About the values in `where` that no item has."""
+    """About the values in `where` that no item has, or else that no item passes it."""
     marks_new: bool = field(default=False, repr=False)
     """Whether the model has any new item. Its tables then have the column `new`."""
 

@@ -99,7 +99,8 @@ class InvertedIndex(ApproximateIndex):
         """Searches with `scale` times the calibrated probes and candidates."""
         (index, vectors, bias), batch = self._opened, len(queries)
         depth, probes = ceil(self.effort["depth"] * self.k * scale), self.effort["probes"] * scale
-        if depth * CANDIDATE_COST > len(bias):
+        # Under a narrow filter, exact search copies the allowed items and scores only those.
+        if depth * CANDIDATE_COST > len(bias) * min(where.share * 2, 1):
             return self.exact.search(queries, k, where), batch * len(bias)
         if batch > 1 and batch * depth > CANDIDATES_AT_ONCE:
             halves = np.array_split(np.arange(batch), 2)

@@ -133,7 +133,8 @@ def test_no_histories_keeps_users_out_of_the_file(cli, write, tmp_path):
 )
 def test_files_hold_what_a_pipe_gets(cli, tmp_path, monkeypatch, name, read):
     piped = cli("recommend", "shop.model", "--all", "-k", 3).table
-    assert piped.columns == ["user", "rank", "item", "score", "channel", "name"]
+    # The catalogue has a product that nobody bought.
+    assert piped.columns == ["user", "rank", "item", "score", "channel", "name", "new"]
     assert piped["user"].to_list() == [
         str(user) for user in range(10_000, 10_800) for _ in range(3)
     ]

@@ -83,6 +83,16 @@ def test_behaviour_orders_the_items_of_one_category(model):
     assert set(found) == {"blue", "tea", "pot"}
 
 
+def test_alike_puts_the_same_aisle_before_the_same_price(model):
+    others = [f"x{n}" for n in range(30)]
+    catalog = {
+        "item": ["red", "tea", "blue", *others],
+        "aisle": ["clocks", "drinks", "clocks", *["clocks", "drinks", "toys"] * 10],
+        "price": [12.75, 12.75, 30.0, *[2.5] * 30],
+    }
+    assert "tea" not in model.with_catalog(catalog).similar("red", k=11, kind="alike").items
+
+
 def test_alike_reads_a_column_of_embeddings(model):
     vectors = [[1.0, 0.1, 0.0], [9.0, 0.0, 0.5], [0.1, 1.0, 0.0]]
     table = pl.DataFrame({"item": ["red", "tea", "blue"], "picture": vectors})

@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 from scipy import sparse
 
-from matchstage.arrays import Floats, Ints
+from matchstage.arrays import Floats, Ints, Mask
 from matchstage.data.attributes import Column, ItemTable, Labels
 
 MOST_WORDS = 200
@@ -17,6 +17,8 @@ WORD = rf"[{UNSPACED}]|[\w--[{UNSPACED}]]+"
 """In scripts that have no spaces, each character is a word."""
 DIGITS = 1, 2, 3, 4
 """A number is cut to each of these lengths. That gives ranges of prices, and levels of codes."""
+NUMBERS_WEIGHT = 0.2
+"""In tf-idf. A price or a date has several terms, and a rare one is a coincidence, not a kind."""
 
 
 class Terms(NamedTuple):
@@ -29,6 +31,8 @@ class Terms(NamedTuple):
     groups: Ints
     group_names: list[str]
     """A group is one way of reading one column, such as the word pairs of titles."""
+    numeric: Mask
+    """Marks the groups that come from numbers or dates."""
 
     @property
     def idf(self) -> Floats:
@@ -38,6 +42,7 @@ class Terms(NamedTuple):
 
 def terms_of(table: ItemTable) -> Terms:
     parts, names, sizes = [sparse.csr_array((len(table.ids), 0), dtype=np.float32)], [], {}
+    numeric = {}
     for column in table.columns:
         for reading, pairs, of_items in _readings(column):
             texts = pairs["term"].unique().sort()
@@ -49,11 +54,13 @@ def terms_of(table: ItemTable) -> Terms:
             part = of_items @ sparse.csr_array((np.ones(len(pairs), np.float32), at), shape)
             shared = np.flatnonzero(np.bincount(part.indices, minlength=len(texts)) > 1)
             sizes[group := f"{column.name} {reading}"] = len(shared)
+            numeric[group] = not isinstance(column, Labels)
             names += (f"{group}\t" + texts.gather(shared)).to_list()
             parts.append(part[:, shared])
     of_items = sparse.hstack(parts, "csr").sorted_indices()
     of_items.data[:] = 1
-    return Terms(of_items, names, np.repeat(np.arange(len(sizes)), [*sizes.values()]), [*sizes])
+    groups = np.repeat(np.arange(len(sizes)), [*sizes.values()])
+    return Terms(of_items, names, groups, [*sizes], np.array([*numeric.values()], bool))
 
 
 def unit_rows(of_items: sparse.csr_array, weights: Floats) -> sparse.csr_array:
@@ -67,7 +74,8 @@ def unit_rows(of_items: sparse.csr_array, weights: Floats) -> sparse.csr_array:
 def tfidf(table: ItemTable) -> sparse.csr_array:
     """Returns (items, terms), with rows of unit length."""
     terms = terms_of(table)
-    return unit_rows(terms.of_items, terms.idf)
+    weights = np.where(terms.numeric, NUMBERS_WEIGHT, 1)[terms.groups]
+    return unit_rows(terms.of_items, terms.idf * weights)
 
 
 def _readings(column: Column) -> Iterator[tuple[str, pl.DataFrame, sparse.csr_array]]:

@@ -1,5 +1,6 @@
 """Tests of `content`, and of new items in `auto` and in updates."""
 
+from dataclasses import replace
 from datetime import timedelta
 
 import numpy as np
@@ -140,6 +141,23 @@ class TestAuto:
         blended.export(tmp_path)
         assert len(np.load(tmp_path / "item_vectors.npy")) == len(blended.items) == 720
 
+    @pytest.mark.parametrize("first", [[], ["content"]])
+    def test_exported_ids_run_beside_their_arrays(self, first, tmp_path):
+        catalog = {"item": [*"abcn"], "name": ["red mug", "pen", "ink pen", "big red mug"]}
+        model = ms.Auto(channels=[*first, "popular"]).fit(
+            log_of({"u": "ab", "v": "bc"}), catalog=catalog, where={"item": {"not": "b"}}
+        )
+        # A channel that reads histories and has no row for the new item, as a network has none.
+        *others, last = model.retriever.channels
+        encoder = SMALL.fit(log_of({"u": "abc"}), catalog=catalog).retriever.channels[0].encoder
+        channels = [*others, replace(last, encoder=encoder)]
+        replace(model, retriever=replace(model.retriever, channels=channels)).export(tmp_path)
+        ids = {file.stem: file.read_text().split() for file in tmp_path.glob("*.txt")}
+        for prefix in ("", *(f"{name}_" for name in first)):
+            assert len(ids[f"{prefix}items"]) == len(np.load(tmp_path / f"{prefix}item_bias.npy"))
+        assert sorted(ids["popular"]) == sorted(ids["items"]) == [*"abc"]
+        assert sorted(ids["on_offer"]) == [*"acn"]
+
     def test_a_log_too_small_to_choose_on_still_lists_new_items(self):
         catalog = {"item": [*"abcde"], "name": ["red mug", "pen", "ink pen", "big red mug", "ink"]}
         hits = ms.Auto().fit(log_of({"u": "ab", "v": "bc"}), catalog=catalog).similar("a")
@@ -201,6 +219,23 @@ class TestUpdates:
         assert sorted(today.recommend().items) == [*"bcd"]
         assert sorted(ms.update(today, log_of({"v": "ae"})).recommend().items) == [*"bcd"]
         assert sorted(ms.update(today, where={}).recommend().items) == [*"abcd"]
+
+    def test_items_that_a_stored_rule_has_no_value_for_are_reported(self, caplog):
+        catalog = {"item": [*"ab"], "in_stock": [True, False]}
+        model = ms.Popular().fit(log_of({"u": "ab"}), catalog=catalog, where={"in_stock": True})
+        assert "no value" not in caplog.text
+        ms.update(model, catalog={"item": [*"ad"], "price": [2.5, 3]})
+        assert "1 item with no value for in_stock, such as 'd'" in caplog.text
+
+    @pytest.mark.parametrize("later", [[[0.5, 1.0, 2.0], [1.0, 0.5, 0.0]], [2.5, 3.5]])
+    def test_an_emptied_column_is_reported_and_may_change_its_shape(self, later, caplog):
+        catalog = {"item": [*"ab"], "name": ["red mug", "red pot"], "x": [[0.5, 1.0], [1.0, 0.5]]}
+        model = SMALL.fit(log_of({"u": "ab"}), catalog=catalog)
+        model = ms.update(model, catalog={"item": [*"ab"], "x": [None, None]})
+        assert "is empty, which erases 2 values" in caplog.text
+        model = ms.update(model, catalog={"item": [*"ab"], "x": later})
+        assert model.catalog.columns[1].values[model.catalog.rows([*"ab"])].tolist() == later
+        assert model.recommend(["a"]).channels == ["content"]
 
     def test_expiry_leaves_what_a_fit_on_the_kept_events_would(self):
         orders = repeat_shop(customers=80)

@@ -130,7 +130,10 @@ class ItemTable:
         newest = np.where(rows < 0, np.arange(len(ids)), len(ids) + rows)
         columns: dict[str, Any] = {column.name: column for column in old.columns}
         for column in fresh.columns:
-            if type(earlier := columns.get(column.name)) is type(column):
+            earlier: Any = columns.get(column.name)
+            same_class = type(earlier) is type(column)
+            # A column with no values left may come back with another type or width.
+            if same_class and earlier.given.any():
                 columns[column.name] = earlier.followed_by(column).picked(newest)
             else:
                 columns[column.name] = column.picked(rows)

@@ -59,7 +59,7 @@ class Embedder:
     def embed(self, table: ItemTable, terms: Terms | None = None) -> tuple[Floats, Floats]:
         """Returns each item's unit vector, and a bias that puts those with no attributes last.
 
-        `terms` are the table's, if at hand.
+        `terms` are the table's, if at hand. An embedding column that training never saw is skipped.
         """
         from matchstage.data.terms import terms_of, unit_rows
 
@@ -73,7 +73,10 @@ class Embedder:
         known = np.concatenate([self.vectors, random], dtype=np.float32)
         features = unit_rows(terms.of_items, weights)
         vectors = weighted_row_sums(known, features.indptr, rows[features.indices], features.data)
-        columns = [one for one in embedding_columns(table) if one.name in self.embeddings]
+        learned = [
+            (name, len(mean)) for name, mean in zip(self.embeddings, self.means, strict=True)
+        ]
+        columns = [c for c in embedding_columns(table) if (c.name, c.values.shape[1]) in learned]
         for first in range(0, len(vectors), ITEMS_AT_ONCE):
             part = slice(first, first + ITEMS_AT_ONCE)
             for column in columns:

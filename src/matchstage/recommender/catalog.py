@@ -12,7 +12,7 @@ from matchstage.arrays import Ints, Mask
 from matchstage.data.attributes import Column, ItemTable, Labels
 from matchstage.data.choices import Choices
 from matchstage.data.interactions import Interactions
-from matchstage.errors import InputError
+from matchstage.errors import InputError, counted
 from matchstage.index.cache import BoundedCache
 from matchstage.index.filters import Allowed
 from matchstage.ragged import Ragged
@@ -108,7 +108,19 @@ class Catalog(ItemTable):
             for warning in warnings:
                 notes.warning(warning)
             notes.info(f"{passes.sum():,} of {len(self):,} items are on offer: {rules}.")
+            catalog._note_missing_values()
         return catalog
+
+    def _note_missing_values(self) -> None:
+        """Warns of items that a stored rule keeps out only because nobody gave them a value."""
+        columns = (self.column(rule.column) for rule in self.rules if rule.operator != "!=")
+        for column in dict.fromkeys(columns):
+            if len(rows := np.flatnonzero(~column.given)):
+                items, example = counted(len(rows), "item"), self.ids.take(rows[-1:])[0][:40]
+                notes.warning(
+                    f"The stored rules keep out {items} with no value for {column.name}, "
+                    f"such as {example!r}."
+                )
 
     def column(self, name: str) -> Column:
         """Returns the column that a rule or a cap names, or raises InputError with the choices."""

@@ -3,14 +3,15 @@
 import json
 import logging
 from collections.abc import Iterator
+from itertools import compress
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from matchstage.data.kinds import Kinds
-from matchstage.data.vocabulary import Vocabulary
 from matchstage.errors import InputError
+from matchstage.recommender.catalog import Catalog
 from matchstage.recommender.channel import Channel
 from matchstage.recommender.record import Record
 from matchstage.recommender.retriever import Retriever
@@ -23,15 +24,24 @@ FILES_OF_ENCODER = {"network": "encoder.onnx", "table": "item_inputs.npy"}
 notes = logging.getLogger(__name__)
 
 
-def write(folder: Path, items: Vocabulary, retriever: Retriever, record: Record) -> list[str]:
+def write(folder: Path, catalog: Catalog, retriever: Retriever, record: Record) -> list[str]:
     """Writes the files, and returns their names."""
-    ids, (about, files) = items.tolist(), _channels(retriever, items.tolist())
+    ids, (about, files) = catalog.ids.tolist(), _channels(retriever, catalog.ids.tolist())
     if broken := [row for row, id_ in enumerate(ids) if len(id_.splitlines()) > 1]:
         notes.warning(f"{len(broken):,} ids hold a line break, and are written as JSON strings.")
         for row in broken:
             ids[row] = json.dumps(ids[row])
-    popular = np.argsort(-retriever.popularity, kind="stable").tolist()
-    files |= {"items.txt": _lines(ids), "popular.txt": _lines([ids[row] for row in popular])}
+    # Only `content` has rows for the new items, and items.txt must run beside the plain arrays.
+    rows = len(files.get("item_vectors.npy", catalog.ids.logged))
+    popular = np.argsort(-retriever.popularity[:rows], kind="stable").tolist()
+    files |= {"items.txt": _lines(ids[:rows]), "popular.txt": _lines([ids[at] for at in popular])}
+    for channel in retriever.channels:
+        if len(channel.index) > rows:
+            files[name := f"{channel.name}_items.txt"] = _lines(ids[: len(channel.index)])
+            about["channels"][channel.name]["files"].append(name)
+    if catalog.rules and (allowed := catalog.on_offer(()).allowed) is not None:
+        files["on_offer.txt"] = _lines([*compress(ids, allowed.mask(0, len(ids)))])
+        notes.info("The other files ignore the stored rules. List only the items of on_offer.txt.")
     earlier = _earlier(folder, [*files])
     manifest = {"model": record.model, "seen": record.seen, **about, "files": sorted(files)}
     if (kinds := retriever.kinds) != Kinds():

@@ -367,7 +367,10 @@ class Recommender:
     def with_catalog(self, catalog: Any) -> Recommender:
         """Returns the model with the items, names and attributes of a file or table.
 
-        What it does not give stays as it is. Raises InputError if it has none of the model's items.
+        What it does not give stays as it is.
+
+        Raises:
+            InputError: Its ids or its columns' types do not match the model's.
         """
         return with_catalog(self, self.catalog.with_source(catalog).with_rules(None))
 
@@ -400,7 +403,7 @@ class Recommender:
 
     def export(self, folder: str | os.PathLike[str]) -> list[str]:
         """Writes networks, item vectors, tables and ids as plain files, and returns their names."""
-        return export.write(Path(folder), self.items, self.retriever, self.record)
+        return export.write(Path(folder), self.catalog, self.retriever, self.record)
 
     def read(self, source: Any, **choices: Any) -> Interactions:
         """Reads a log as this model's own log was read. It takes the options of `ms.read`."""

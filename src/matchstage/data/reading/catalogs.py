@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from matchstage.data.attributes import ItemTable, Labels
+from matchstage.data.attributes import Column, ItemTable, Labels
 from matchstage.data.choices import NO_COLUMN, Choices
 from matchstage.data.merging import nearly_in
 from matchstage.data.reading.cells import as_text, is_uuid
@@ -119,9 +119,23 @@ def examine_catalog(source: Any, choices: Choices, known: ItemTable | None) -> C
         for column, one in found.items()
         if one.warning
     ]
+    warnings += [
+        f"The column {column.name} of {source.name} is empty, which erases {erased:,} values. "
+        "To keep them, leave the column out of the file."
+        for column in columns
+        if (erased := _erased(column, earlier.get(column.name), known, ids.vocabulary)) > 1
+    ]
     if has_total:
         warnings.append(f"The last row of {source.name} is a total, not an item, and is left out.")
     return CatalogReading(source.name, table, left_out, warnings, coverage)
+
+
+def _erased(column: Column, earlier: Column | None, known: ItemTable, ids: Vocabulary) -> int:
+    """Counts the model's values that a wholly empty column replaces, as a broken export's would."""
+    if earlier is None or column.given.any():
+        return 0
+    rows = known.ids.rows(ids.tolist())
+    return int(earlier.given[rows[rows >= 0]].sum())
 
 
 def _layout(file: CatalogFile, choices: Choices, known: ItemTable) -> Layout:

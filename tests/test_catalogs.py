@@ -16,6 +16,7 @@ from matchstage.data.reading.files import CatalogFile
 from matchstage.data.vocabulary import Vocabulary
 
 MARCH, APRIL = dt.datetime(2024, 3, 25), dt.datetime(2024, 4, 1)
+SHOE_SIZES = [["6", "7", "7.5", "8"], ["6", "6.5", "7", "8", "9"], ["9"]]
 
 
 def values(table, name, ids):
@@ -91,6 +92,8 @@ def read_column(cells, name="x", known=None):
         ("x", [["a", None, "b"], None, []], "list", [["a", "b"], [], []]),
         ("x", [[1, 2], [3]], "list", [["1", "2"], ["3"]]),
         ("sizes", [[7.5, 8.0], [9.0]], "list", [["7.5", "8"], ["9"]]),
+        ("size", ["6, 7, 7.5, 8", "6, 6.5, 7, 8, 9", "9"], "list", SHOE_SIZES),
+        ("shoe", [[6.0, 7, 7.5, 8], [6.0, 6.5, 7, 8, 9], [9.0]], "list", SHOE_SIZES),
         ("x", [[0.5, 1.0], None, []], "embedding", [[0.5, 1], None, None]),
         ("x", np.eye(2, dtype=np.float32), "embedding", [[1, 0], [0, 1]]),
         ("x", ["[0.5, -25e-2]", "[ 1.  2. ]", ""], "embedding", [[0.5, -0.25], [1, 2], None]),
@@ -129,6 +132,7 @@ def test_the_log_settles_which_comes_first_in_a_date():
     [
         ([[0.5, 1.0], [0.5]], "different lengths"),
         (["[0.5, 1.0]", "[0.5]"], "different lengths"),
+        ([[0.125, 1.0], [0.5], [0.5, 1.0, 2.0]], "different lengths"),
         ([[0.5, float("inf")]], "finite"),
     ],
 )
@@ -173,6 +177,7 @@ def test_a_record_gives_a_column_for_each_field():
         (["a|b", "c"], ["c"], [["c"]]),
         (["a|b", "c"], ["c, d"], [["c", "d"]]),
         (["a, b|c", "c"], ["a, b"], [["a, b"]]),
+        (["6, 7, 7.5, 8", "6, 6.5, 7, 8, 9", "9"], ["7.5, 9"], [["7.5", "9"]]),
         (["a|b", "c"], [7], [["7"]]),
         (["a|b", "c"], [None], [[]]),
         ([MARCH, MARCH], [20240401], [APRIL]),

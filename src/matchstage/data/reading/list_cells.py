@@ -24,6 +24,8 @@ GROUPED = r"^-?\d{1,3}([,\s]\d{3})+(\.\d+)?$"
 LIST_NAMES = re.compile(r"(tags|genres|keywords|categories|labels|sizes|colou?rs|_ids)$", re.I)
 VECTOR_NAMES = re.compile(r"embedding|vector|(\b|_)(emb|vec)(\b|_)", re.I)
 LONGEST_LABEL = 40
+FEWEST_LENGTHS = 3
+"""Lists of numbers in only two lengths are more likely embeddings of which some are broken."""
 SAMPLE = 1_000
 
 
@@ -38,6 +40,9 @@ def as_list_or_embedding(
         return None
     is_vector = known.type == "embedding" if known else _holds_vectors(name, cells)
     if is_vector:
+        cells = _entries(cells)
+        if not known and _are_measures(name, cells):
+            return _list(name, cells, quoted=False)
         return _embedding(name, cells, known.values.shape[1] if isinstance(known, Numbers) else 0)
     if cells.dtype == pl.String:
         bracketed, separator = cells.str.contains(BRACKETED), None
@@ -79,10 +84,24 @@ def _holds_vectors(name: str, cells: pl.Series) -> bool:
     return 2 * numeric.sum() > len(sample) and bool(fractions or VECTOR_NAMES.search(name))
 
 
+def _entries(cells: pl.Series) -> pl.Series:
+    """Returns each cell's numbers as a list. Those of a text stay text."""
+    if cells.dtype != pl.String:
+        return cells
+    return cells.replace(["NA", "None"], None).str.extract_all(r"[^\s,;|\[\]{}]+")
+
+
+def _are_measures(name: str, entries: pl.Series) -> bool:
+    """Says whether these are lists of any length of short numbers, as a shoe's sizes are."""
+    lengths = entries.list.len()
+    if VECTOR_NAMES.search(name) or lengths.filter(lengths > 0).n_unique() < FEWEST_LENGTHS:
+        return False
+    numbers = entries.drop_nulls().head(SAMPLE).explode(empty_as_null=False)
+    return not as_text(numbers).str.contains(r"\.\d{3}").any()
+
+
 def _embedding(name: str, cells: pl.Series, width: int) -> Numbers:
     """`width` is the length that the model's vectors have, or 0."""
-    if cells.dtype == pl.String:
-        cells = cells.replace(["NA", "None"], None).str.extract_all(r"[^\s,;|\[\]{}]+")
     lengths = cells.list.len().fill_null(0).to_numpy()
     if len(widths := np.unique(lengths[lengths > 0])) > 1:
         raise InputError(

@@ -35,6 +35,8 @@ bench: .venv/bench.installed
 	$(BIN)/python -m benchmarks.catalog $(DATA)
 	$(BIN)/python -m benchmarks.indexes $(DATA) results
 	$(BIN)/python -m benchmarks.rules $(DATA)
+	$(BIN)/python -m benchmarks.similar $(DATA)
+	$(BIN)/python -m benchmarks.audience $(DATA)
 	$(BIN)/python -m benchmarks.reading $(DATA)
 	$(BIN)/python -m benchmarks.databases $(DATA)
 	$(BIN)/python -m benchmarks.serving $(DATA)

@@ -124,9 +124,12 @@ def test_the_command_writes_the_table(cli, model, tmp_path):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("path", RELEASED, ids=lambda path: path.name)
-def test_released_files_have_an_audience(path):
+def test_released_files_have_an_audience_and_both_kinds_of_similar(path):
     model = ms.load(path)
-    table = model.audience(model.items.tolist()[0], 5, seen="keep")
+    (item,) = model.recommend([], k=1).items
+    for kind in ("alike", "together"):
+        assert model.similar(item, kind=kind).channels[0] == kind
+    table = model.audience(item, 5, seen="keep")
     assert table["user"].n_unique() == 5
     assert table["score"].is_finite().all()
 

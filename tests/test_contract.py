@@ -125,6 +125,11 @@ class TestListsAreFullAndReal:
             assert sorted([item, *hits.items]) == sorted(fitted.items.tolist())
             assert hits.channels[0] == kind
 
+    def test_every_model_ranks_all_of_its_users_for_an_item(self, fitted):
+        table = fitted.audience(fitted.recommend([], k=1).items[0], k=10**9, seen="keep")
+        assert sorted(table["user"]) == sorted(fitted.users.tolist())
+        assert table["score"].mean() == pytest.approx(1, rel=1e-4)
+
     @pytest.mark.parametrize("name", BY_VECTORS)
     def test_the_fallback_fills_below_the_model(self, fit, name):
         fitted = fit(name)

@@ -11,6 +11,7 @@ from scipy import sparse
 
 from matchstage.arrays import Floats, Ints, Mask
 from matchstage.data.histories import Histories
+from matchstage.machine import in_parallel
 from matchstage.ragged import Ragged
 from matchstage.recommender.audience.softmax_fit import Group, fit_softmax
 from matchstage.recommender.audience.user_features import Clock, UserFeatures, features_of, sums_of
@@ -48,7 +49,8 @@ class Propensity:
         self._present = UserFeatures(evidence, now, kinds, resemblance)
         earlier = events.where(~later)
         rows = np.flatnonzero(earlier.lengths)
-        past = evidence._replace(events=earlier.take(rows), outsized=np.zeros(len(rows), bool))
+        earlier, nobody = earlier.take(rows), np.zeros(len(rows), bool)
+        past = evidence._replace(events=earlier, sets=earlier.bare.sets(), outsized=nobody)
         self._past = UserFeatures(past, clock, kinds, resemblance)
         self._taken_later = events.bare.where(later & evidence.is_target(events)).take(rows)
 
@@ -74,12 +76,12 @@ class Propensity:
 
         def group_of(item: int) -> Group:
             relevances = past.relevances(item, as_new)
-            took, out = (users[[item]].toarray()[0] for users in (takers, barred))
+            took, out = (users[item : item + 1].toarray()[0] for users in (takers, barred))
             # Users who may score high are drawn more often, and then count for less.
-            ways = np.vstack([np.ones(len(took)), took, *(past.sets @ one for one in relevances)])
+            ways = np.vstack([np.ones(len(took)), took, (past.sets @ relevances.T).T])
             ways *= out == 0
             chances = np.minimum(SAMPLED_USERS / np.maximum(ways.sum(1), 1e-30) @ ways, 1)
-            rows = np.flatnonzero(rng.random(len(chances)) < chances)
+            rows = np.flatnonzero(np.random.default_rng([1, item]).random(len(took)) < chances)
             at = places.take(rows)
             own = relevances.take(events.items[at.values], 1), weights.take(at.values, 0)
             features = features_of(sums_of(at.offsets, *own), relevances @ totals / len(events))
@@ -88,7 +90,7 @@ class Propensity:
 
         count = min(LEARNED_ITEMS, int(np.count_nonzero(worths)))
         chosen = rng.choice(items, count, replace=False, p=worths / worths.sum())
-        return fit_softmax([*map(group_of, chosen.tolist())], _prior(weights.shape[1]), RIDGE)
+        return fit_softmax(in_parallel(group_of, chosen.tolist()), _prior(weights.shape[1]), RIDGE)
 
 
 def _prior(count: int) -> Floats:

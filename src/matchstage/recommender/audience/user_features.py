@@ -24,7 +24,6 @@ UNTIMED_PERIOD = 6
 """In events, for a log that has an order and no times."""
 MOST_HALVINGS = 40
 """Smaller weights would be slow to compute with."""
-FLOOR = 1.0
 EVENTS_AT_ONCE = 2**17
 
 
@@ -44,7 +43,7 @@ class UserFeatures:
     ) -> None:
         self.evidence, self._clock, self._kinds = evidence, clock, kinds
         self._resemblance, usual = resemblance, (~evidence.outsized).astype(np.float32)
-        self.sets = matrix_of(sets := evidence.events.bare.sets(), evidence.items)
+        self.sets = matrix_of(sets := evidence.sets, evidence.items)
         self.users_of_items = usual @ self.sets
         self._user_weights = usual / np.sqrt(np.maximum(sets.lengths, 1), dtype=np.float32)
 
@@ -72,8 +71,7 @@ class UserFeatures:
             found[RESEMBLES] = self._resemblance.of(np.array([item])).toarray()[0] ** 3
             found[RESEMBLES, item] = 0
         takers = self.sets @ found[RESEMBLES if as_new else ITSELF] * self._user_weights
-        rows = np.flatnonzero(takers)
-        found[SHARES_USERS] = (takers[rows] @ self.sets[rows]) ** 2 / (self.users_of_items + 2)
+        found[SHARES_USERS] = (takers @ self.sets) ** 2 / (self.users_of_items + 2)
         found[SHARES_USERS, item] = 0
         return found / np.maximum(found.max(1, keepdims=True), np.float32(1e-30))
 
@@ -106,8 +104,6 @@ def features_of(sums: Floats, means: Floats) -> Floats:
 
     Returns (users, 2·r·w + 1). The second half is for the users who have the item, and else 0.
     """
-    logs = np.log1p(sums / np.maximum(FLOOR * means, 1e-12, dtype=np.float32)).reshape(
-        len(sums), -1
-    )
+    logs = np.log1p(sums / np.maximum(means, 1e-12, dtype=np.float32)).reshape(len(sums), -1)
     seen = sums[:, ITSELF, :1] > 0
     return np.hstack([logs, logs * seen, seen])

@@ -20,6 +20,8 @@ class Evidence(NamedTuple):
 
     events: Histories
     """A row for each stored user."""
+    sets: Ragged
+    """Each of those rows' distinct items."""
     outsized: Mask
     """Marks the users, such as bots, from whom nothing may be learned about others."""
     kinds: Kinds
@@ -32,11 +34,11 @@ class Evidence(NamedTuple):
         """Raises InputError if the model has no histories."""
         kinds, choices = model.retriever.kinds, model.record.choices
         liked = kinds.liked(model.stored()[1])
-        distinct = liked.bare.sets().lengths
+        distinct = (sets := liked.bare.sets()).lengths
         outsized = Limits.of(liked.items_only(), distinct).outsized(liked, distinct)
         events = Limits(np.inf, np.inf, model.retriever.usual_times).applied(liked, distinct)
         ordered = bool(choices.time or choices.position or choices.ordered)
-        return cls(events, outsized, kinds, len(model.catalog), ordered)
+        return cls(events, sets, outsized, kinds, len(model.catalog), ordered)
 
     @property
     def usual(self) -> Histories:

@@ -21,13 +21,14 @@ from benchmarks.nodes import ISOLATED, cluster, is_isolated, killing, meanwhile
 from benchmarks.serving import SESSIONS, fitted
 
 SEEDS, COPIES = (0, 1, 2), 4
-SAMPLE_SHARE = 0.25
+SAMPLE_SHARES = 0.25, 0.5, 1
 AUTO_TESTS = {
-    "ml-1m": ("test_history", 100, None),
-    "online-retail": ("train", 20, "keep"),
-    "taobao": ("test_history", 20, "keep"),
+    "online-retail": ("train", 20, "keep", False),
+    "taobao": ("test_history", 20, "keep", False),
+    "gowalla": ("test_history", 100, None, False),
+    "ml-1m": ("test_history", 100, None, True),
 }
-"""For each data set: the test's histories, the length of its lists, and its seen rule."""
+"""For each data set: the test's histories, its k, its seen rule, and whether to try networks."""
 
 
 def in_files(table, folder, count=16):
@@ -148,26 +149,27 @@ def training(data, scratch):
                 )
 
 
-def auto_accuracy(data, scratch, names=AUTO_TESTS, seeds=SEEDS):
-    """`auto`, with the sample turned down to a quarter of the users, against one machine."""
+def auto_accuracy(data, scratch, names=AUTO_TESTS, shares=SAMPLE_SHARES):
+    """`auto`, with the sample turned down to a share of the users, against one machine."""
     with cluster() as nodes, ms.cluster.connect(nodes.address) as workers:
         for name in names:
-            table, (histories, k, seen) = train_of(data, name), AUTO_TESTS[name]
-            log = in_files(table, scratch / name)
+            table, (histories, k, seen, networks) = train_of(data, name), AUTO_TESTS[name]
+            log, auto = in_files(table, scratch / name), ms.Auto(networks=networks)
             test = data / name / f"{histories}.csv.gz", data / name / "test_targets.csv.gz"
-            sample = {"SAMPLE_EVENTS": SAMPLE_SHARE * len(table), "SAMPLE_EVENTS_AN_ITEM": 0}
-            for seed in seeds:
-                with patch.multiple("matchstage.cluster.numbering", **sample):
-                    spread = ms.cluster.fit(workers, ms.Auto(), log, scratch / "c", seed=seed)
-                for where, model in (("cluster", spread), ("alone", ms.Auto().fit(log, seed=seed))):
-                    ndcg = ms.evaluate(model, *test, k=k, seen=seen).metrics[f"ndcg@{k}"].mean
-                    chosen = " + ".join(model.record.channels)
-                    print(
-                        f"{name}, seed {seed}, {where}: NDCG@{k} {ndcg:.4f}, {chosen}", flush=True
-                    )
+            for share in (None, *shares):
+                if share is None:
+                    where, model = "one machine", auto.fit(log)
+                else:
+                    sample = {"SAMPLE_EVENTS": share * len(table), "SAMPLE_EVENTS_AN_ITEM": 0}
+                    with patch.multiple("matchstage.cluster.numbering", **sample):
+                        model = ms.cluster.fit(workers, auto, log, scratch / "c")
+                    where = f"a sample of {share:.0%}"
+                ndcg = ms.evaluate(model, *test, k=k, seen=seen).metrics[f"ndcg@{k}"].mean
+                chosen = " + ".join(model.record.channels)
+                print(f"{name}, {where}: NDCG@{k} {ndcg:.4f}, {chosen}", flush=True)
 
 
-def auto_memory(data, scratch, name="online-retail", options=()):
+def auto_memory(data, scratch, name="online-retail", options=("--budget=6m",)):
     """The command's peak and the largest worker's, on a log and on ten copies of its users."""
     log = train_of(data, name)
 

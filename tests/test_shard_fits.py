@@ -99,6 +99,14 @@ def test_auto_counts_everything_on_the_whole_log(name, fit, caplog, monkeypatch)
     assert counted[: len(counted) // 2] == counted[len(counted) // 2 :] != []
 
 
+def test_auto_on_a_log_within_the_sample_is_one_machines(fit, monkeypatch):
+    monkeypatch.setattr(numbering, "SAMPLE_EVENTS", 2**20)
+    log, model = LOGS["timed baskets"](), ms.Auto(channels="popular,repeat")
+    spread, alone = fit(model, log), model.fit(log)
+    assert spread.record.validation == pytest.approx(alone.record.validation)
+    assert spread.recommend(user="u0").scores == pytest.approx(alone.recommend(user="u0").scores)
+
+
 @pytest.mark.parametrize(
     "model",
     [ms.Popular(half_life=9), ms.Repeat(), ms.EASE(ridge=30), ms.EASE(solver="sparse", top=20)],

@@ -54,7 +54,9 @@ class Learner:
             return self._on_this_machine(model, job)
         match model:
             case Auto():
-                return self._choose_and_refit(model, replace(job, log=self.sample))
+                # Its training part ends before the whole log does, and events age from that end.
+                sample = replace(self.sample, of_whole=None)
+                return self._choose_and_refit(model, replace(job, log=sample))
             case Content():
                 # Its weights belong to words and values, which many items share.
                 return model.learn(replace(job, log=self.sample))

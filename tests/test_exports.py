@@ -192,6 +192,7 @@ def test_one_basket_a_line(write, text, columns, expected):
         "review/userId,product/productId,review/score,review/time",
         "user,item,stars_given,posted",
         "Email,Variant SKU,user_rating,watchedAt",
+        "customer_nbr,item_nbr,rating,date",
     ],
 )
 def test_ratings_and_times_under_other_names(write, header):

@@ -55,8 +55,8 @@ USUAL_NAMES: dict[str, list[str]] = {
 }
 ID_ENDINGS = ("id", "code", "no", "number", "key")
 LONGER_NAMES = {
-    "user": re.compile(r".+(user|customer|reviewer|visitor)id"),
-    "item": re.compile(r".+((item|product|article)id|sku)"),
+    "user": re.compile(r".+(user|customer|reviewer|visitor)id|(user|customer|cust|member)nb?r"),
+    "item": re.compile(r".+((item|product|article)id|sku)|(item|product|article|sku)nb?r"),
 }
 """The last resort for a column that a log must have, such as `review/userId` or `Variant SKU`."""
 TELLING_NAMES = {

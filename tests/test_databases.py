@@ -332,6 +332,50 @@ def test_a_table_of_something_else_is_kept(cli, url):
     assert len(sql(url, "SELECT name FROM products")) == 2
 
 
+@pytest.mark.parametrize(
+    ("columns", "user", "item"),
+    [
+        ("user_id text, product_id text, rank int, made date", "user_id", "product_id"),
+        ("customer_id text, item text, rank int", "customer_id", "item"),
+        ('"User" text, "Item" text, "Rank" int', '"User"', '"Item"'),
+        ("customer text, sku text, score real", "customer", "sku"),
+    ],
+)
+def test_a_table_of_lists_keeps_its_own_names(url, columns, user, item):
+    sql(url, f"CREATE TABLE lists ({columns})")
+    for rows in (OLD, NEW):
+        write_table(rows, url, "lists")
+        assert sql(url, f"SELECT {user}, {item} FROM lists") == rows.select("user", "item").rows()
+
+
+@pytest.mark.parametrize(
+    "rows",
+    [
+        "SELECT customer, product, 1 AS rank FROM orders",
+        "SELECT customer, product, 5 AS score FROM orders",
+        "SELECT product, 1 AS rank FROM products",
+        "SELECT * FROM orders LIMIT 0",
+    ],
+    ids=["clicks", "ratings", "best sellers", "no orders yet"],
+)
+def test_a_table_that_only_resembles_lists_is_kept(url, rows):
+    before = sql(url, f"CREATE TABLE other AS {rows}", "SELECT * FROM other")
+    with pytest.raises(ms.InputError, match="holds no lists"):
+        write_table(NEW, url, "other")
+    assert sql(url, "SELECT * FROM other") == before
+
+
+@pytest.mark.parametrize("start", ["postgresql://", "postgres:/", "postgresql+psycopg://"])
+def test_a_url_in_the_wrong_place_shows_no_password(cli, start):
+    url = f"{start}me:hush/hush@hush{'hush' * 20}@127.0.0.1/shop?password=hush"
+    model = ms.Popular().fit(NEW)
+    for call in (ms.load, ms.read, model.save, lambda one: model.recommend([], only=one)):
+        with pytest.raises(ms.InputError) as caught:
+            call(url)
+        assert "hush" not in str(caught.value)
+    assert "hush" not in cli("inspect", url).err
+
+
 def test_no_rows_leave_an_empty_table(url):
     write_table(OLD, url, "lists")
     write_table(NEW.clear(), url, "lists")

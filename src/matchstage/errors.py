@@ -1,7 +1,11 @@
 """The exception that callers are expected to catch, and functions that word its messages."""
 
+import re
 from numbers import Integral
 from typing import Any
+
+PASSWORD = re.compile(r"(postgres[\w+]*:/+[^\s:/@]*:)\S+(?=@)|([?&]\w*password=)[^\s&]+")
+"""Finds one in a URL that was given where none is expected, and so was taken for a path or an id."""
 
 
 class InputError(ValueError):
@@ -9,6 +13,9 @@ class InputError(ValueError):
 
     The command line prints the message and exits with 2.
     """
+
+    def __init__(self, message: str = "") -> None:
+        super().__init__(PASSWORD.sub(r"\1\2***", message))
 
 
 def some_of(ids: list[str]) -> str:

@@ -7,11 +7,11 @@ import polars as pl
 
 from matchstage.data.databases.address import SQLITE, Database, Table
 from matchstage.data.databases.connection import cursor_on, fetch, quoted
+from matchstage.data.reading.columns import candidates
 from matchstage.errors import InputError
 
 STAGING = "matchstage_new_rows"
-OF_LISTS = {"item", "rank"}
-"""Only a table with these columns is replaced."""
+LIST_COLUMNS = ("user", "rank", "item", "score", "channel", "name")
 LONGEST_NAME = 63
 """PostgreSQL cuts a longer name silently, and might then replace another table."""
 
@@ -19,8 +19,9 @@ LONGEST_NAME = 63
 def write_table(rows: pl.DataFrame | Iterable[pl.DataFrame], url: str, table: str) -> None:
     """Replaces the rows of a database's table in one transaction, or creates the table.
 
-    A table that has the columns item and rank keeps its types, indexes, grants and views, and gains
-    any column that it lacks. A table of anything else is refused: its name may be a typing mistake.
+    A table of lists keeps its types, indexes, grants and views, and its own names for columns, such
+    as user_id. It gains any column that it lacks. A table of anything else is refused: its name may
+    be a typing mistake.
 
     Args:
         rows: A Polars table, or several with the same columns, as `recommend_batches` gives them.
@@ -82,12 +83,40 @@ def _old_columns(cursor: Any, target: Table, sql_name: str) -> dict[str, str]:
         old = _sqlite_columns(cursor, target.name)
     else:
         old = _postgresql_columns(cursor, sql_name)
-    if old and not old.keys() >= OF_LISTS:
+    if old and not _holds_lists(cursor, sql_name, list(old)):
         raise InputError(
-            f"Will not replace {target}: it has no columns item and rank, so it holds no lists. "
-            f"Its columns are: {', '.join(old)}. Choose another --table, or drop this one first."
+            f"Will not replace {target}: it holds no lists, which have one item for each user and "
+            f"rank. Its columns are: {', '.join(old)}. Choose another --table, or drop this one."
         )
     return old
+
+
+def _holds_lists(cursor: Any, table: str, columns: list[str]) -> bool:
+    """Says whether a table is one of lists, under our names or others, or is made to be one."""
+    if {"item", "rank"} <= set(columns):
+        return True
+    own = _own_names(LIST_COLUMNS, columns)
+    if own.keys() >= {"user", "rank", "item"}:
+        # A log of clicks on lists has these columns too, but gives a user's rank many rows.
+        pair = f"{quoted(own['user'])}, {quoted(own['rank'])}"
+        return fetch(
+            cursor, f"SELECT 1 FROM {table} GROUP BY {pair} HAVING count(*) > 1 LIMIT 1"
+        ).is_empty()
+    has_no_others = len(own) == len(columns) and own.keys() >= {"user", "item"}
+    return has_no_others and fetch(cursor, f"SELECT 1 FROM {table} LIMIT 1").is_empty()
+
+
+def _own_names(ours: Iterable[str], columns: list[str]) -> dict[str, str]:
+    """Returns the table's name for each of our columns that it has, such as user_id for user."""
+    own = {}
+    for name in ours:
+        found = [one for one in columns if one == name]
+        found = found or [one for one in columns if one.lower() == name.lower()]
+        if not found and name in ("user", "item"):
+            found = candidates(name, columns)
+        if len(found) == 1:
+            own[name] = found[0]
+    return own
 
 
 def _stage(cursor: Any, batches: Iterable[pl.DataFrame]) -> None:
@@ -122,14 +151,15 @@ def _replacing(
 ) -> list[str]:
     """Returns the statements that move the staged rows. `old` and `new` map columns to types."""
     definitions = {name: f"{quoted(name)} {type_}" for name, type_ in new.items()}
+    own = _own_names(new, list(old))
     if old:
-        lacking = (text for name, text in definitions.items() if name not in old)
+        lacking = (text for name, text in definitions.items() if name not in own)
         steps = [f"ALTER TABLE {table} ADD COLUMN {text}" for text in lacking]
         # TRUNCATE is faster, but it blocks readers, and shows an empty table to an older snapshot.
         steps.append(f"DELETE FROM {table}")
-        new = {name: old.get(name, type_) for name, type_ in new.items()}
+        new = new | {name: old[column] for name, column in own.items()}
     else:
         steps = [f"CREATE TABLE {table} ({', '.join(definitions.values())})"]
     values = (f"CAST({quoted(name)} AS {new[name]})" if cast else quoted(name) for name in new)
-    columns = ", ".join(map(quoted, new))
+    columns = ", ".join(quoted(own.get(name, name)) for name in new)
     return [*steps, f"INSERT INTO {table} ({columns}) SELECT {', '.join(values)} FROM {staging}"]

@@ -17,10 +17,11 @@ from adbc_driver_postgresql import dbapi
 
 import matchstage as ms
 from matchstage.cli.main import app
+from matchstage.data import list_tables
 from matchstage.data.choices import Choices
-from matchstage.data.databases import queries, writing
+from matchstage.data.databases import queries
 from matchstage.data.databases.address import Database
-from matchstage.data.databases.writing import write_table
+from matchstage.data.list_tables import write_table
 from matchstage.data.reading.catalogs import read_catalog
 from matchstage.data.summary import describe_column
 from tests.postgres import PASSWORD, USER, programs, running_postgres
@@ -190,7 +191,7 @@ def test_a_missing_driver_names_the_extra(sqlite, monkeypatch):
 def test_pyarrow_is_not_needed(url):
     script = (
         "import sys; sys.modules['pyarrow'] = None; import polars as pl;"
-        "from matchstage.data.databases.writing import write_table;"
+        "from matchstage.data.list_tables import write_table;"
         "from matchstage.data.databases.queries import Database, query_rows;"
         f"write_table(query_rows(Database(sys.argv[1], {ORDERS!r})), sys.argv[1], 'copy')"
     )
@@ -400,14 +401,14 @@ def test_a_schema_grants_and_lengths_hold(postgresql):
 
 def between_statements(monkeypatch, action):
     """Calls `action` after each statement that moves rows, while the transaction is open."""
-    replacing = writing._replacing
+    replacing = list_tables._replacing
 
     def interrupted(*arguments, **keywords):
         for statement in replacing(*arguments, **keywords):
             yield statement
             action()
 
-    monkeypatch.setattr(writing, "_replacing", interrupted)
+    monkeypatch.setattr(list_tables, "_replacing", interrupted)
 
 
 def test_a_reader_sees_the_old_rows_until_the_end(url, monkeypatch):

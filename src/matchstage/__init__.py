@@ -9,7 +9,7 @@ __version__ = "0.1.0"
 _HOMES = {
     "read": "data.reading.logs",
     "Database": "data.databases.address",
-    "write_table": "data.databases.writing",
+    "write_table": "data.list_tables",
     "splits": "data.splits",
     "index": "index",
     "Interactions": "data.interactions",
@@ -36,8 +36,8 @@ if TYPE_CHECKING:
     from matchstage import index as index
     from matchstage.data import splits as splits
     from matchstage.data.databases.address import Database as Database
-    from matchstage.data.databases.writing import write_table as write_table
     from matchstage.data.interactions import Interactions as Interactions
+    from matchstage.data.list_tables import write_table as write_table
     from matchstage.data.reading.logs import read as read
     from matchstage.errors import InputError as InputError
     from matchstage.evaluation.evaluate import evaluate as evaluate

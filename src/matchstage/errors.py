@@ -5,7 +5,7 @@ from numbers import Integral
 from typing import Any
 
 PASSWORD = re.compile(r"(postgres[\w+]*:/+[^\s:/@]*:)\S+(?=@)|([?&]\w*password=)[^\s&]+")
-"""Finds one in a URL that was given where none is expected, and so was taken for a path or an id."""
+"""Finds one in a URL that was given in the wrong place, and so was taken for a path or an id."""
 
 
 class InputError(ValueError):

@@ -279,7 +279,7 @@ def check_output(output: Path | Table, *inputs: Path | Database | CatalogFile | 
     sources = [one.path if isinstance(one, CatalogFile) else one for one in inputs if one]
     queries = [one for one in sources if isinstance(one, Database)]
     if isinstance(output, Table):
-        from matchstage.data.databases.writing import check_table
+        from matchstage.data.list_tables import check_table
 
         check_table(output)
         is_input = any(map(output.is_read_by, queries))

@@ -65,7 +65,7 @@ def write(tables: Iterable[pl.DataFrame], path: Path | Table | None) -> None:
         _write_csv(tables, sys.stdout.buffer)
         sys.stdout.flush()
     elif isinstance(path, Table):
-        from matchstage.data.databases.writing import write_table
+        from matchstage.data.list_tables import write_table
 
         write_table(tables, path.database.url, path.name)
         notes.info(f"Wrote {path}.")

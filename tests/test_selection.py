@@ -20,6 +20,23 @@ def orders(tmp_path_factory):
     return path
 
 
+def test_compare_gives_each_setting_to_the_models_that_have_it(cli, orders):
+    asked = "compare", orders, "--json", "--set", "channels=popular,repeat"
+    found = json.loads(cli(*asked, "--models", "auto,ease", "--set", "ridge=7").out)["models"]
+    assert found["auto channels=popular,repeat"]["channels"] == ["popular", "repeat"]
+    assert "ease ridge=7.0" in found
+    assert "no setting ridge in auto" in cli(*asked, "--set", "ridge=7").err
+
+
+def test_tune_blends_the_best_of_each_named_channel(cli, orders, tmp_path):
+    options = "--set", "channels=popular,ease", "--trials", 4, "-o", tmp_path / "m"
+    assert cli("tune", orders, *options).code == 0
+    channels, alone = ms.load(tmp_path / "m").record.channels, ms.tune(orders, "ease", trials=4)
+    assert [*channels] == ["popular", "ease"]
+    assert channels["ease"] == alone.record.settings
+    assert channels["ease"]["dropout"] != ms.EASE().dropout
+
+
 def test_compare_gives_the_figures_of_evaluate_and_adds_the_baselines(cli, orders):
     found = json.loads(
         cli("compare", orders, "--models", "ease", "--split", "time:30d", "--json").out

@@ -184,6 +184,21 @@ def model_from(name: str, changes: list[str] | None, **settings: Any) -> Model:
     return model_named(name)(**settings | dict(map(_parse_setting, changes or [])))
 
 
+def models_from(names: list[str], changes: list[str]) -> list[Model]:
+    """Returns the named models. Each takes those `changes` that are settings of its own."""
+    from matchstage.models.registry import model_named
+
+    kinds, settings = [*map(model_named, names)], dict(map(_parse_setting, changes))
+    if unused := [key for key in settings if all(key not in one.model_fields for one in kinds)]:
+        raise InputError(
+            f"There is no setting {unused[0]} in {' or '.join(names)}. Add its model to --models."
+        )
+    return [
+        kind(**{key: value for key, value in settings.items() if key in kind.model_fields})
+        for kind in kinds
+    ]
+
+
 def _parse_setting(change: str) -> tuple[str, Any]:
     key, equals, text = (part.strip() for part in change.partition("="))
     if not equals:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from matchstage.cli.evaluating import AsJson
-from matchstage.cli.fitting import Target, model_from, save
+from matchstage.cli.fitting import DEFAULT_MODEL, Target, model_from, models_from, save
 from matchstage.cli.options import (
     Budget,
     Changes,
@@ -54,6 +54,7 @@ def compare(
             metavar="A,B", help="Models besides the baselines. Default: those that suit the log."
         ),
     ] = None,
+    changes: Changes = None,
     split: Split = "auto",
     k: Annotated[int, typer.Option("-k", metavar="K", help="Rank the models by NDCG@K.")] = 20,
     seen: Seen = None,
@@ -76,8 +77,9 @@ def compare(
         import matchstage as ms
 
         names = None if models is None else [name for name in models.split(",") if name.strip()]
+        asked = models_from(names or [DEFAULT_MODEL], changes) if changes else names
         found = ms.compare(
-            reading.read(log), names, split=split, k=k, seen=seen, catalog=catalog, target=target,
+            reading.read(log), asked, split=split, k=k, seen=seen, catalog=catalog, target=target,
             seed=seed, device=device, cluster=workers, **parsed(options),
         )  # fmt: skip
     if as_json:
@@ -104,7 +106,9 @@ def show(found: Comparison) -> None:
 def tune(
     log: LogFile,
     output: ModelOutput,
-    model: Annotated[str, typer.Option(metavar="NAME", help="`settings` lists the models.")],
+    model: Annotated[
+        str, typer.Option(metavar="NAME", help="`settings` lists them. auto needs --set channels=.")
+    ] = DEFAULT_MODEL,
     budget: Budget = None,
     trials: Annotated[
         int | None, typer.Option(metavar="N", help="Total. Default: 30, or as --budget allows.")

@@ -193,9 +193,8 @@ class Model(BaseModel):
             if fault["type"] == "extra_forbidden":
                 known = ", ".join(type(self).model_fields)
                 raise InputError(f"{self.name} has no setting {key}. It has: {known}.") from None
-            raise InputError(
-                f"{self.name} cannot take {key}={fault['input']!r}: {fault['msg']}."
-            ) from None
+            why = fault["msg"].removeprefix("Value error, ").removesuffix(".")
+            raise InputError(f"{self.name} cannot take {key}={fault['input']!r}: {why}.") from None
 
     def fit(
         self,

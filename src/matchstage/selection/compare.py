@@ -170,7 +170,11 @@ def _models_to_test(
     tested = {}
     for model in (Popular(), *[Repeat()] * holdout.train.keeps_seen, Cooccurrence(), *asked):
         start = type(model)(preset=model.preset).model_dump()
-        changes = [f"{key}={to}" for key, to in model.model_dump().items() if to != start[key]]
+        changes = [
+            f"{key}={','.join(to) if key == 'channels' else to}"
+            for key, to in model.model_dump().items()
+            if to != start[key]
+        ]
         name = " ".join([model.name, *["paper"] * (model.preset == "paper"), *changes])
         # A split that was asked for says how the model will be used.
         follows = isinstance(model, Auto) and model.split == "auto" and split_named

@@ -18,6 +18,7 @@ from matchstage.errors import InputError, whole_number
 from matchstage.evaluation import metrics
 from matchstage.evaluation.cases import Cases
 from matchstage.evaluation.holdout import ENOUGH_USERS
+from matchstage.models.auto.model import Auto
 from matchstage.models.base import (
     LEARNING_SHARE,
     REFIT_GROWTH,
@@ -64,6 +65,7 @@ def tune(
     Args:
         log: Anything that `read` takes or returns.
         model: A name or settings. It is the first trial, and settings that were given stay fixed.
+            For `Auto(channels=...)`, each channel gets `trials`, and the best are then blended.
         budget: A time limit for the search and the last fit, such as "10m".
         trials: How many settings to try. By default 30, or as many as `budget` allows.
         split: What is held out: auto, users, sessions, last, time, or a period as in time:30d.
@@ -83,55 +85,76 @@ def tune(
     most = TRIALS if trials is None and budget is None else trials
     most = None if most is None else whole_number(most, "trials")
     log, seed = start.prepared(read(log), target), whole_number(seed, "seed", least=0)
-    space, items = _space(start, log), Catalog.of(log, catalog)
+    parts, items = _tunable(start, log), Catalog.of(log, catalog)
     holdout = named_holdout(log, split, seed, items)
     train, known = holdout.train, items.carried_to(holdout.train)
     job = Job(train, not train.keeps_seen, seed, device, quiet=True, catalog=known)
     if not len(cases := holdout.cases(job.drop_seen)):
         raise InputError(f"{log.source} leaves nothing to tune on. Choose another --split.")
-    study = open_study(journal, fingerprint(start, holdout, seed, items))
-    notes.info(f"Tuning {', '.join(space)} on {holdout.description}: {len(cases):,} cases.")
     if (users := holdout.testable_users(job.drop_seen)) < ENOUGH_USERS:
         notes.warning(f"With {users} users to test on, the best settings are mostly luck.")
-    if done := finished(study):
-        notes.info(f"Going on from {len(done)} earlier trials in {journal}.")
-    with machine.threads(threads):
-        workers = cluster or ThisMachine()
+    workers = cluster or ThisMachine()
+
+    def search(one: Model, end: Deadline) -> tuple[Model, dict[str, float]]:
+        study, space = open_study(journal, fingerprint(one, holdout, seed, items)), _space(one, log)
+        notes.info(f"Tuning {', '.join(space)} on {holdout.description}: {len(cases):,} cases.")
+        if done := finished(study):
+            notes.info(f"Going on from {len(done)} earlier trials in {journal}.")
         # Later trials learn from earlier ones, so a search has several rounds however wide it is.
         width = min(workers.width(device), max(RANDOM_TRIALS, most // 4) if most else math.inf)
         while count := min(width, max(most - len(finished(study)), 0) if most else math.inf):
-            if not _round(study, start, space, cases, job, deadline, workers, int(count)):
+            if not _round(study, one, space, cases, job, end, workers, int(count)):
                 break
         best, done = study.best_trial, finished(study)
-        tuned = type(start)(**best.user_attrs["settings"])
         flags = " ".join(f"--set {key}={value}" for key, value in _rounded(best.params).items())
         notes.info(
             f"Best of {len(done)} trials: {METRIC} {best.value:.4f}, against {done[0].value:.4f} "
-            f"untuned. Fitting it on the whole log{f', with {flags}' if flags else ''}."
+            f"untuned. Fitting {one.name} on the whole log{f', with {flags}' if flags else ''}."
         )
-        last = deadline if isinstance(tuned, Neural) else Deadline()
+        found: dict[str, Any] = {metrics.METRIC: best.value}
+        found |= {f"untuned {metrics.METRIC}": done[0].value}
+        found |= {"trials": len(done), "cases": len(cases)}
+        return type(one)(**best.user_attrs["settings"]), found
+
+    with machine.threads(threads):
+        if isinstance(start, Auto):
+            # One more share of the time is for the blend.
+            shares = (deadline.share(1 / (len(parts) + 1 - at)) for at in range(len(parts)))
+            best = [search(one, end)[0] for one, end in zip(parts, shares, strict=True)]
+            follows = start.split == "auto" and str(split).lower() != "auto"
+            start = start.model_copy(update={"split": holdout.kind}) if follows else start
+            tuned: Model = start.with_tuned(best)
+            validation = None
+        else:
+            tuned, validation = search(start, deadline)
+        last = deadline if isinstance(tuned, Neural | Auto) else Deadline()
         whole = replace(job, log=log, drop_seen=note_repeats(log), deadline=last, catalog=items)
-        validation: dict[str, Any] = {metrics.METRIC: best.value}
-        validation |= {f"untuned {metrics.METRIC}": done[0].value}
-        validation |= {"trials": len(done), "cases": len(cases)}
 
         def learn(job: Job) -> Fitted:
             # This machine has more cores than a task gets, but perhaps no GPU.
             where = ThisMachine() if device == "cpu" else workers
             fitted: list[Fitted] = list(where.map(tuned.learn, [job], device))
-            return replace(fitted[0], validation=validation)
+            return replace(fitted[0], validation=validation or fitted[0].validation)
 
         return build_recommender(whole, learn, tuned.record(whole), log, items)
+
+
+def _tunable(model: Model, log: Interactions) -> list[Model]:
+    """Returns the model, or the channels that `auto` names, if they have settings to search."""
+    parts = [*map(as_model, model.channels or ())] if isinstance(model, Auto) else [model]
+    if found := [one for one in parts if _space(one, log)]:
+        return found
+    is_fixed = bool(_space(type(model)(), log))
+    why = "beside the settings given, a preset's among them" if is_fixed else "on this log"
+    fix = "Name a --model or --set channels=, or use" if isinstance(model, Auto) else "Use"
+    raise InputError(f"{model.name} has nothing to tune {why}. {fix} `fit`.")
 
 
 def _space(model: Model, log: Interactions) -> Space:
     space = model.space | (model.ordered_space if log.sequential else {})
     space |= model.timed_space if log.timed else {}
     fixed = {*model.model_fields_set, *model.idle_settings()}
-    if not (free := {key: span for key, span in space.items() if key not in fixed}):
-        why = "beside the settings given, a preset's among them" if space else "on this log"
-        raise InputError(f"{model.name} has nothing to tune {why}. Use `fit`.")
-    return free
+    return {key: span for key, span in space.items() if key not in fixed}
 
 
 def _round(

@@ -56,7 +56,9 @@ def wanted_members(job: Job, kind: Kind, wanted: Wanted) -> list[Model]:
     models = members(job.log, kind, wanted.has_content(job))
     if wanted.named:
         suited = {model.name: model for model in models}
-        models = [suited.get(model.name, model) for model in wanted.named]
+        models = [
+            one if one.model_fields_set else suited.get(one.name, one) for one in wanted.named
+        ]
     elif not (wanted.networks and can_train()):
         models = [model for model in models if not isinstance(model, Neural)]
         if wanted.networks:

@@ -1,8 +1,8 @@
 """The settings of `auto`."""
 
-from typing import Any, ClassVar, Literal
+from typing import Any, ClassVar, Literal, Self
 
-from pydantic import field_validator
+from pydantic import PrivateAttr, field_validator
 
 from matchstage.errors import InputError
 from matchstage.evaluation.holdout import Kind
@@ -29,6 +29,7 @@ class Auto(Model):
     channels: tuple[str, ...] | None = None
     """The models to blend, by name, such as ease,gru4rec-matrix. All of them are kept. None lets
     auto choose."""
+    _tuned: dict[str, Model] = PrivateAttr(default_factory=dict)
 
     @field_validator("channels", mode="before")
     @classmethod
@@ -40,7 +41,13 @@ class Auto(Model):
 
     @property
     def _named(self) -> list[Model]:
-        return [model_named(name)() for name in self.channels or ()]
+        return [self._tuned.get(name) or model_named(name)() for name in self.channels or ()]
+
+    def with_tuned(self, models: list[Model]) -> Self:
+        """Returns a copy that fits those of its named channels with these settings."""
+        copy = self.model_copy()
+        copy._tuned = {model.name: model for model in models}
+        return copy
 
     @property
     def needs_order(self) -> bool:

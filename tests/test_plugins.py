@@ -19,6 +19,7 @@ def install(tmp_path, monkeypatch):
 
     yield installed
     MODELS.pop("mine", None)
+    MODELS.pop("My-Model", None)
 
 
 def test_the_command_line_knows_it_and_auto_blends_it(install, cli, shop, tmp_path):
@@ -33,10 +34,23 @@ def test_the_command_line_knows_it_and_auto_blends_it(install, cli, shop, tmp_pa
 
 
 @pytest.mark.parametrize(
-    ("source", "message"), [("1 / 0", "division"), ("Mine = 3", "not a Model")]
+    ("source", "message"),
+    [
+        ("1 / 0", "division"),
+        ("Mine = 3", "not a Model"),
+        (SOURCE.replace("name = 'mine'", "pass"), "other than cooccurrence"),
+    ],
 )
 def test_a_broken_one_is_named_and_stops_none_of_ours(install, cli, source, message):
     install(module := f"broken_{len(source)}", source)
     outcome = cli("settings", "mine")
     assert (outcome.code, module in outcome.err, message in outcome.err) == (2, True, True)
     assert cli("settings", "ease").code == 0
+
+
+def test_one_is_found_beside_a_broken_one_by_either_name(install, cli):
+    install("a_broken_plugin", "1 / 0")
+    install("renamed_plugin", SOURCE.replace("'mine'", "'My-Model'"))
+    assert [cli("settings", name).code for name in ("mine", "My-Model")] == [0, 0]
+    listing = cli("settings")
+    assert ("My-Model" in listing.out, "a_broken_plugin" in listing.err) == (True, True)

@@ -31,13 +31,23 @@ def test_each_user_has_their_own_exclusions(model, tmp_path):
     mailed.write_parquet(tmp_path / "mailed.parquet")
     by_user = dict(mailed.group_by("user").agg("item").iter_rows())
     as_in_log = mailed.select(customer=pl.col("user").cast(float), product="item")
-    for exclude in (by_user, mailed, as_in_log, as_in_log.to_dict(), tmp_path / "mailed.parquet"):
+    ms.write_table(mailed, url := f"sqlite:///{tmp_path}/mail.db", "lists")
+    stored = tmp_path / "mailed.parquet", ms.Database(url, "SELECT * FROM lists")
+    tables = mailed, mailed.lazy(), as_in_log, as_in_log.to_dict(), ms.read(as_in_log)
+    for exclude in (by_user, *tables, *stored):
         assert model.recommend_many(k=3, exclude=exclude).select("user", "item").equals(right)
     alone = model.recommend(user="10001", k=3, exclude=by_user)
     assert alone.items == right.filter(user="10001")["item"].to_list()
     assert model.recommend_many(k=6, exclude=mailed.clear()).equals(six)
     with pytest.raises(ms.InputError, match="with a user and an item column"):
         model.recommend_many(exclude=mailed.select("item", "rank"))
+
+
+def test_exclusions_of_unknown_users_get_a_warning(model, caplog):
+    model.recommend_many(users=["10002"], exclude={"10001": ["K003"]})
+    assert "No user of the exclusions" not in caplog.text
+    model.recommend_many(users=["10002"], exclude={"C-10002": ["K003"]})
+    assert "No user of the exclusions" in caplog.text
 
 
 @pytest.mark.slow

@@ -10,6 +10,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from matchstage.arrays import Ints
+from matchstage.data.databases.address import Database
+from matchstage.data.interactions import Interactions
 from matchstage.data.vocabulary import Vocabulary
 from matchstage.errors import InputError, some_of
 from matchstage.ragged import Ragged, offsets_of
@@ -39,11 +41,22 @@ class Exclusions:
             raise InputError("With no user, exclude takes one list, not a mapping or a table.")
         return self.items.take(self.users.find(as_ids(list(users), "user"), self.verbatim))
 
+    def note_strangers(self, known: Sequence[Vocabulary | None]) -> None:
+        """Warns if none of the users is `known`: their ids are probably in another format."""
+        ids = self.users.tolist()
+        if ids and all(one is None or (one.find(ids, self.verbatim) < 0).all() for one in known):
+            notes.warning(
+                f"No user of the exclusions is known, so they change no list: {some_of(ids)}. "
+                "Check that the ids have the same format."
+            )
+
 
 def is_per_user(exclude: Any) -> bool:
     """Returns whether an `exclude` is a mapping or a table, and not one list of ids."""
     is_table = len(getattr(exclude, "shape", ())) == 2 and hasattr(exclude, "columns")
-    return is_table or isinstance(exclude, Mapping | os.PathLike | Exclusions)
+    is_lazy = hasattr(type(exclude), "collect_schema")
+    others = Mapping, os.PathLike, Exclusions, Database, Interactions
+    return is_lazy or isinstance(exclude, others) or is_table
 
 
 def exclusions_of(exclude: Any, catalog: Catalog) -> Exclusions:
@@ -53,7 +66,10 @@ def exclusions_of(exclude: Any, catalog: Catalog) -> Exclusions:
     """
     if isinstance(exclude, Exclusions):
         return exclude
-    choices = catalog.choices
+    choices, exclude = (
+        catalog.choices,
+        exclude.table() if isinstance(exclude, Interactions) else exclude,
+    )
     column_names = ({"user", "item"}, {choices.user, choices.item})
     if not isinstance(exclude, Mapping) or any(names <= exclude.keys() for names in column_names):
         table = open_table(exclude, catalog)

@@ -42,6 +42,8 @@ class ListBatch(NamedTuple):
 
 def list_batches(model: Recommender, owners: Owners, request: Request) -> Iterator[ListBatch]:
     """Yields the lists in batches that fit in little memory. There is always one batch."""
+    if request.per_user is not None:
+        request.per_user.note_strangers([owners.ids, model.users])
     order = owners.ids.natural_order() if owners.order is None else owners.order
     for part in batches(owners.histories.lengths[order], min(request.k, len(model.items))):
         users, histories = owners.ids.take(order[part]), owners.histories.take(order[part])

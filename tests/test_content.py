@@ -247,6 +247,29 @@ class TestUpdates:
         assert model.recommend_many().equals(ms.EASE().fit(kept).recommend_many())
         assert ms.update(model, orders, keep="70d") is model
 
+    @pytest.mark.parametrize("model", [ms.Popular(), SMALL])
+    def test_a_whole_catalogue_lets_retired_items_expire(self, model):
+        def day(number):
+            items = [f"i{number + at}" for at in range(6)]
+            time = START + timedelta(days=number)
+            log = pl.DataFrame({"user": [*"aabb"], "item": items[:4], "time": time})
+            return log, pl.DataFrame({"item": items, "brand": [*"xyxyxy"]})
+
+        model = model.fit(day(0)[0], catalog=day(0)[1])
+        for log, catalog in map(day, range(1, 6)):
+            model = ms.update(model, log, catalog=catalog, keep="1d")
+        assert set(model.items.tolist()) == {f"i{number}" for number in range(4, 11)}
+        log, catalog = day(6)
+        changes_only = ms.update(model, log, catalog=catalog.tail(1), keep="1d")
+        assert set(changes_only.items.tolist()) == {f"i{number}" for number in range(4, 12)}
+
+    def test_a_log_from_the_future_does_not_erase_the_model(self):
+        model = ms.Popular().fit(orders := repeat_shop(customers=40))
+        misdated = orders.with_columns(pl.col("time").dt.offset_by("15y"))
+        with pytest.raises(ms.InputError, match="in the future"):
+            ms.update(model, misdated, keep="365d")
+        assert ms.info(ms.update(model, misdated, keep="365d", force=True))["first_time"] > "2040"
+
     @pytest.mark.parametrize(
         ("columns", "keep", "message"),
         [(["user", "item"], "30d", "no times"), (["*"], "12m", "m means minutes")],

@@ -1,5 +1,6 @@
 """Adds new events to a stored log, and erases users or old events from it."""
 
+import time
 from dataclasses import replace
 
 import numpy as np
@@ -211,6 +212,14 @@ def within(
         raise InputError(
             f"--keep is under a day, and would erase {expired / len(stored):.0%} of the events. "
             "m means minutes: for months, write days, as in 90d. Or pass --force."
+        )
+    is_ahead = (
+        start > newest(stored.histories.times) and start + seconds * 1e6 > time.time() * 1e6 + DAY
+    )
+    if is_ahead and not force:
+        raise InputError(
+            "The new events are dated in the future, so --keep would erase all of the model's own. "
+            "Correct their times, or pass --force."
         )
     recent = log.histories.times >= start
     return log if recent.all() else log.where(recent), expired

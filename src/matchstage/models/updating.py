@@ -11,10 +11,12 @@ import numpy as np
 from matchstage import machine
 from matchstage.data import merging
 from matchstage.data.interactions import Interactions, size_in_words
+from matchstage.data.reading.catalogs import read_catalog
 from matchstage.data.reading.dropped import NoEventsError
 from matchstage.data.reading.logs import read
 from matchstage.data.summary import describe_outliers
-from matchstage.errors import InputError
+from matchstage.data.vocabulary import Vocabulary
+from matchstage.errors import InputError, counted
 from matchstage.models.auto.fine_tuning import fine_tuned
 from matchstage.models.base import Fitted, Job, build_recommender, check_learnable, note_repeats
 from matchstage.models.budget import Duration, seconds
@@ -27,6 +29,8 @@ from matchstage.recommender.recommender import Recommender
 
 TRAINING_SHARE = 0.05
 """Networks and `content` train again once this share of the events is new to them."""
+WHOLE_CATALOG_SHARE = 0.5
+"""A catalogue with a smaller share of the items that have events is taken for a list of changes."""
 
 notes = logging.getLogger(__name__)
 
@@ -67,7 +71,8 @@ def update(
             log was. Events that the model has already are not added again.
         catalog: A file or table of items, all of them or only the new and the changed ones.
         where: Rules that replace the stored ones. {} clears them.
-        keep: A time such as "365d". Events that much older than the newest are erased.
+        keep: A time such as "365d". Events that much older than the newest are erased. If
+            `catalog` is a whole one, so are the items that it lacks and that have no events left.
         forget: The ids of the users to erase, with their events.
         force: Go on even if most rows of `log` are dropped, or its ids look like another format.
         threads: The most threads to use. The default is every core.
@@ -81,17 +86,31 @@ def update(
             match the model, or no user would be left.
     """
     period = None if keep is None else seconds(keep, "keep")
-    items = model.catalog if catalog is None else model.catalog.with_source(catalog)
+    fresh = None if catalog is None else read_catalog(catalog, model.catalog.choices, model.catalog)
+    items = model.catalog if fresh is None else model.catalog.updated_by(fresh)
     with machine.threads(threads):
         if any(given is not None for given in (log, keep, forget)):
             change = _changed_log(model, items, log, period, forget, force)
             if change is not None:
-                items = items.carried_to(change.log).with_rules(where)
-                return _relearned(model, change, items, device)
+                items = items.carried_to(change.log)
+                if keep is not None and fresh is not None:
+                    items = _without_retired(items, fresh.ids)
+                return _relearned(model, change, items.with_rules(where), device)
         if (items := items.with_rules(where)).same_as(model.catalog):
             notes.info("Nothing is new, so the model is unchanged.")
             return model
         return with_catalog(model, items)
+
+
+def _without_retired(items: Catalog, offered: Vocabulary) -> Catalog:
+    """Erases the items that have no events and are not `offered`, if that is a whole catalogue."""
+    stays, logged = offered.rows(items.ids.tolist()) >= 0, items.ids.logged
+    if stays[: len(logged)].mean() < WHOLE_CATALOG_SHARE or stays[len(logged) :].all():
+        return items
+    rest = items.over(logged.with_new(items.ids.subset(np.flatnonzero(stays))))
+    gone = counted(len(items) - len(rest), "item")
+    notes.info(f"Erased {gone} with no event left and no row in this catalogue.")
+    return rest
 
 
 class Change(NamedTuple):

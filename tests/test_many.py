@@ -90,3 +90,11 @@ def test_a_notebook_shows_users_text_as_text(model):
         assert "<script" not in page
         assert "<td>&lt;script&gt;" in page
     assert model.recommend(k=500)._repr_html_().count("<tr>") == 101
+
+
+def test_a_notebook_shows_metrics_as_a_table(model, log):
+    found = ms.evaluate(model, targets=log, k=[5], seen="keep", against=model)
+    mean = f"<td>{found.metrics['ndcg@5'].mean:.4g}</td>"
+    assert f"<td>ndcg@5</td>{mean}" in (page := found._repr_html_())
+    assert (f"{mean}</tr>" in page, "cannot tell" in page) == (True, True)
+    assert "<tr><td>popular</td>" in ms.compare(log, [])._repr_html_()

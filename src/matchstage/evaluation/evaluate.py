@@ -16,6 +16,7 @@ from matchstage.evaluation.holdout import ENOUGH_USERS
 from matchstage.evaluation.intervals import Estimate
 from matchstage.evaluation.served import Group
 from matchstage.machine import require_memory
+from matchstage.recommender.notebook import html_table
 from matchstage.recommender.recommender import Recommender
 from matchstage.recommender.request import Options, Request, documents_options
 
@@ -75,6 +76,16 @@ class Evaluation:
         if self.against is not None:
             found["against"] |= {"worse": self.against.worse, "verdict": self.against.verdict}
         return found
+
+    def _repr_html_(self) -> str:
+        shown, rival = self.metrics | self.lists, self.against
+        columns: dict[str, Any] = {"metric": [*shown]}
+        columns |= dict(zip(Estimate._fields, zip(*shown.values(), strict=True), strict=True))
+        if rival is None:
+            return html_table(f"{self.cases:,} cases.", columns)
+        others = {name: estimate.mean for name, estimate in rival.metrics.items()}
+        columns["other"] = [others.get(name, "") for name in shown]
+        return html_table(f"{self.cases:,} cases. {rival.verdict}", columns)
 
 
 def as_plain(part: Any) -> Any:

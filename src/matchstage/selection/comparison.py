@@ -7,6 +7,7 @@ from matchstage.evaluation.evaluate import as_plain, describe_cases
 from matchstage.evaluation.holdout import ENOUGH_USERS
 from matchstage.evaluation.intervals import Estimate
 from matchstage.evaluation.served import Group
+from matchstage.recommender.notebook import html_table
 from matchstage.recommender.request import Request, Seen
 
 NON_REPEATS = "new items"
@@ -115,6 +116,10 @@ class Comparison:
         """Returns a header and a row for each model, as text."""
         rows = [self._row(name, one) for name, one in self.models.items()]
         return list(rows[0]), [[row.get(title, "") for title in rows[0]] for row in rows]
+
+    def _repr_html_(self) -> str:
+        header, rows = self.table()
+        return html_table(self.verdict, dict(zip(header, zip(*rows, strict=True), strict=True)))
 
     def _row(self, name: str, one: Result) -> dict[str, str]:
         k, gap = self.k, "{:+.4f} ({:+.3f} to {:+.3f})".format(*one.difference)

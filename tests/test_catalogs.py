@@ -291,6 +291,16 @@ def test_a_log_gives_only_what_describes_its_items(cli, invoices, tmp_path):
     assert catalog.names_of(catalog.rows(["i7"])) == ["Thing 7"]
 
 
+@pytest.mark.parametrize("is_log", [True, False])
+def test_an_item_that_only_a_log_describes_goes_with_its_user(is_log, tmp_path):
+    log = pl.DataFrame({"user": [*"uuvv"], "item": [*"abac"], "product_name": [*"ABAC"]})
+    catalog = log if is_log else log.drop("user").unique()
+    ms.Popular().fit(log, catalog=catalog).save(tmp_path / "m")
+    model = ms.update(ms.load(tmp_path / "m"), forget=["v"])
+    assert sorted(model.items.tolist()) == [*("ab" if is_log else "abc")]
+    assert ("C" in model.catalog.columns[0].labels.tolist()) != is_log
+
+
 def test_a_log_too_small_to_tell_gives_only_names(invoices):
     few = invoices.unique("item").head(5)
     table = read_catalog(few, ms.read(few, user="Kunde").choices)

@@ -51,8 +51,14 @@ class Labels:
         return np.asarray(self.of_items.lengths > 0)
 
     def picked(self, rows: Ints) -> Self:
-        """Returns the column for these items. A negative row has no value."""
-        return replace(self, of_items=self.of_items.take(rows))
+        """Returns the column for these items. A negative row has no value.
+
+        Labels that none of them has are dropped, so that an erased value leaves the model's file.
+        """
+        of_items = self.of_items.take(rows)
+        used = np.bincount(of_items.values, minlength=len(self.labels)) > 0
+        labels, numbers = self.labels.subset(np.flatnonzero(used)), used.cumsum(dtype=np.int32) - 1
+        return replace(self, labels=labels, of_items=of_items.renumbered(numbers))
 
     def followed_by(self, later: Self) -> Self:
         labels, rows = Vocabulary.number(self.labels.tolist() + later.labels.tolist())
@@ -107,6 +113,8 @@ class ItemTable:
     columns: tuple[Column, ...] = saved("columns", read_columns, default=())
     """The attributes. The column that gave the names is one of them."""
     name_column: str | None = saved("name_column", default=None)
+    from_log: bool = saved("from_log", default=False)
+    """True if every column came from a log, so that nothing but events says an item exists."""
 
     @property
     def described(self) -> Mask:
@@ -142,4 +150,6 @@ class ItemTable:
             pairs = zip(names.tolist(), old.names.tolist(), strict=True)
             names = Texts.of([new or earlier for new, earlier in pairs])
         name_column = fresh.name_column or self.name_column
-        return replace(old, names=names, columns=tuple(columns.values()), name_column=name_column)
+        from_log = fresh.from_log and (self.from_log or not self.columns)
+        old = replace(old, name_column=name_column, from_log=from_log)
+        return replace(old, names=names, columns=tuple(columns.values()))

@@ -80,8 +80,12 @@ class Catalog(ItemTable):
         return self.updated_by(read_catalog(source, self.choices, self))
 
     def carried_to(self, log: Interactions) -> Catalog:
-        """Returns the catalogue of a changed log. An item that it describes stays, events or no."""
-        ids = log.items.with_new(self.ids.subset(np.flatnonzero(self.described)))
+        """Returns the catalogue of a changed log.
+
+        An item that has lost its events stays, as a new one, if a real catalogue describes it.
+        """
+        stays = self.described & (self.is_new(np.arange(len(self))) | (not self.from_log))
+        ids = log.items.with_new(self.ids.subset(np.flatnonzero(stays)))
         return replace(self.over(ids), choices=log.choices)
 
     def same_as(self, other: Catalog) -> bool:

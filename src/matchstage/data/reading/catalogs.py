@@ -113,7 +113,8 @@ def examine_catalog(source: Any, choices: Choices, known: ItemTable | None) -> C
     found = {column: parsed(column) for column in cells}
     names = _names(found[name]) if name else None
     columns = tuple(one.column for one in found.values())
-    table = ItemTable(ids.vocabulary, names, columns, name if names else None)
+    from_log = rows.is_log and bool(rows.of_events)
+    table = ItemTable(ids.vocabulary, names, columns, name if names else None, from_log)
     warnings = [
         f"The column {column} of {source.name}: {one.warning}"
         for column, one in found.items()

@@ -110,3 +110,14 @@ def test_a_quota_sizes_the_pools_of_polars_blas_and_torch(tmp_path):
     environment = {name: value for name, value in os.environ.items() if "THREADS" not in name}
     command = [sys.executable, "-c", code]
     assert subprocess.check_output(command, cwd=tmp_path, env=environment, text=True) == "{1}\n"
+
+
+def test_the_command_shortens_spinning_before_numpy_reads_the_setting():
+    code = (
+        "import os, sys; from matchstage.cli import main\n"
+        "main.run = lambda _: print(os.environ['GOMP_SPINCOUNT'], 'numpy' in sys.modules)\n"
+        "main.main()"
+    )
+    environment = {name: value for name, value in os.environ.items() if "OMP_" not in name}
+    said = subprocess.check_output([sys.executable, "-c", code], env=environment, text=True)
+    assert said == "1000 False\n"

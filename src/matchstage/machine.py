@@ -21,6 +21,8 @@ POOL_VARIABLES = ("POLARS_MAX_THREADS", "OMP_NUM_THREADS", "VECLIB_MAXIMUM_THREA
 """These size the pools of Polars, of torch, faiss, OpenBLAS and MKL, and of Apple's BLAS."""
 BLAS_VARIABLES = ("OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
 """Where these are set, they take priority over OMP_NUM_THREADS."""
+SHORT_SPINS = {"GOMP_SPINCOUNT": "1000", "OPENBLAS_THREAD_TIMEOUT": "16"}
+"""An idle thread of torch or OpenBLAS sleeps after tens of microseconds, not milliseconds."""
 
 _threads: ContextVar[int | None] = ContextVar("threads", default=None)
 _process_threads: int | None = None
@@ -61,6 +63,16 @@ def size_thread_pools(count: int | None = None) -> None:
     elif _cpu_quota() < (os.process_cpu_count() or 1):
         for name in POOL_VARIABLES:
             os.environ.setdefault(name, str(_cpu_quota()))
+
+
+def share_cores() -> None:
+    """Keeps libraries that are not imported yet from stalling when other jobs use the cores.
+
+    Their idle threads would spin, and take the time that the working ones need.
+    """
+    if "OMP_WAIT_POLICY" not in os.environ:
+        for name, value in SHORT_SPINS.items():
+            os.environ.setdefault(name, value)
 
 
 def limited_to(count: int | None) -> AbstractContextManager[None]:

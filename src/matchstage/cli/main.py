@@ -29,7 +29,7 @@ from matchstage.cli.databases import masked
 from matchstage.cli.options import ModelOutput
 from matchstage.cli.terminal import printable
 from matchstage.errors import InputError
-from matchstage.machine import size_thread_pools
+from matchstage.machine import share_cores, size_thread_pools
 from matchstage.storage.atomic import locked
 from matchstage.storage.temporary import remove_leftovers, tracking_output
 
@@ -117,6 +117,7 @@ def main() -> None:
     # again and again, and once more at exit, would take longer than most commands' work.
     gc.set_threshold(1_000_000)
     size_thread_pools()
+    share_cores()
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     try:
         run(sys.argv[1:])

@@ -92,6 +92,23 @@ def test_compare_and_tune_give_one_machines_results(from_manual):
     assert ms.load("tuned.model").record.settings == tuned.record.settings
 
 
+def test_training_goes_on_from_its_checkpoint_without_a_lost_node(nodes, cli, shop, tmp_path):
+    """It comes before any other loss: Ray Train may not count a node that has just joined."""
+    log, model = in_files(shop.orders, tmp_path / "log"), tmp_path / "m"
+    options = "--model=gru4rec", "--set=cycles=4", "--set=patience=none", "--set=dimension=16"
+    with killing(nodes, tmp_path, "m.checkpoint"):
+        done = cli("fit", log, "-o", model, *options, "--cluster", nodes.address)
+    assert done.code == 0, done.err
+    assert "Training on 2 workers" in done.err
+    assert "goes on from cycle" in done.err
+    metrics = ms.load(model).record.validation
+    assert metrics["ndcg@100"] > metrics["popular ndcg@100"]
+    # Both hold out the same users.
+    alone = ms.GRU4Rec(cycles=1, dimension=16).fit(log).record.validation
+    assert metrics["popular ndcg@100"] == pytest.approx(alone["popular ndcg@100"])
+    assert {path.name for path in tmp_path.iterdir()} == {"log", "m"}
+
+
 def test_auto_and_recommend_survive_the_loss_of_a_node(from_manual, nodes, tmp_path, monkeypatch):
     monkeypatch.setattr(numbering, "SAMPLE_EVENTS", 10_000)
     monkeypatch.setattr(numbering, "SAMPLE_EVENTS_AN_ITEM", 0)
@@ -106,19 +123,3 @@ def test_auto_and_recommend_survive_the_loss_of_a_node(from_manual, nodes, tmp_p
         from_manual("recommend")
     expected = model.recommend_many("events", k=100).sort("user", "rank")
     assert_frame_equal(lists_in("lists"), expected)
-
-
-def test_training_goes_on_from_its_checkpoint_without_a_lost_node(nodes, cli, shop, tmp_path):
-    log, model = in_files(shop.orders, tmp_path / "log"), tmp_path / "m"
-    options = "--model=gru4rec", "--set=cycles=4", "--set=patience=none", "--set=dimension=16"
-    with killing(nodes, tmp_path, "m.checkpoint", replace=False):
-        done = cli("fit", log, "-o", model, *options, "--cluster", nodes.address)
-    assert done.code == 0, done.err
-    assert "Training on 2 workers" in done.err
-    assert "goes on from cycle" in done.err
-    metrics = ms.load(model).record.validation
-    assert metrics["ndcg@100"] > metrics["popular ndcg@100"]
-    # Both hold out the same users.
-    alone = ms.GRU4Rec(cycles=1, dimension=16).fit(log).record.validation
-    assert metrics["popular ndcg@100"] == pytest.approx(alone["popular ndcg@100"])
-    assert {path.name for path in tmp_path.iterdir()} == {"log", "m"}

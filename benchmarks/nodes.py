@@ -90,8 +90,8 @@ def meanwhile(watch):
 
 
 @contextmanager
-def killing(nodes, folder, pattern, replace=True):
-    """Kills a worker node once such a file exists. With `replace`, adds another afterwards."""
+def killing(nodes, folder, pattern):
+    """Kills a worker node once such a file exists, and adds another afterwards."""
     killed = []
 
     def watch():
@@ -102,5 +102,4 @@ def killing(nodes, folder, pattern, replace=True):
     with meanwhile(watch):
         yield
     assert killed
-    if replace:
-        nodes.add_worker()
+    nodes.add_worker()

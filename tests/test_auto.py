@@ -243,6 +243,19 @@ class TestBudget:
         assert TABLES.fit(log, budget="1h").record.channels["ease"]["solver"] == "sparse"
         assert ms.tune(log, "ease", budget="1h", trials=1).record.settings["solver"] == "sparse"
 
+    def test_a_channel_that_trains_leaves_time_for_a_table_named_after_it(self, shop, monkeypatch):
+        clock, learn = [0.0], ms.Content.learn
+        monkeypatch.setattr(budget.time, "monotonic", lambda: clock[0])
+
+        def slow(model, job):
+            clock[0] += 100
+            return learn(model, job)
+
+        monkeypatch.setattr(ms.Content, "learn", slow)
+        model = ms.Auto(channels="content,repeat")
+        fitted = model.fit(shop.orders, catalog=shop.products, budget=100)
+        assert list(fitted.record.channels) == ["content", "repeat"]
+
     def test_a_network_stops_by_the_deadline(self, log, monkeypatch):
         """On a clock that each cycle moves on by ten seconds."""
         clock, cycle = [0.0], Run.cycle

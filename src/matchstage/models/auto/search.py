@@ -157,11 +157,13 @@ def _try_each(
     cases = holdout.cases(job.drop_seen).spread(TESTED_CASES)
     catalog = job.catalog.over(holdout.items) if job.catalog and wanted.has_content(job) else None
     quiet = replace(job, log=holdout.train, catalog=catalog, validation=None, quiet=True)
-    for at, model in enumerate(models):
+    # Training takes whatever time is left, so it comes last.
+    in_turn = sorted(models, key=lambda model: model.trains)
+    for at, model in enumerate(in_turn):
         testing = sum(member.testing_seconds for member in tried[1:])
         spare = job.deadline.earlier(_refit_seconds(tried))
         spare = spare.earlier(min(BLENDING_BY_TESTING * testing, 0.3 * spare.left))
-        trained = sum(later.trains for later in models[at:])
+        trained = sum(later.trains for later in in_turn[at:])
         # Half is for the fit on the whole log.
         deadline = spare.share(0.45 / (trained if model.trains else 1))
         part, started = replace(quiet, deadline=deadline), time.monotonic()
@@ -179,7 +181,8 @@ def _try_each(
             settled = model.settled(part, fitted)
             tried.append(Member(settled, fitted, ndcg, *took, stays=wanted.keeps(model)))
             job.note(f"  {model.name}: NDCG@{metrics.CUTOFF} {ndcg:.4f} alone ({seconds:.1f} s)")
-    return tried
+    names = [model.name for model in models]
+    return sorted(tried, key=lambda member: names.index(member.model.name))
 
 
 def _refit(

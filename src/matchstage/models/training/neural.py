@@ -63,8 +63,9 @@ class Neural(TrainingSettings):
         from matchstage.models.training.loop import fine_tune
 
         channel = carry_over(trial.channels[0], earlier, job.log)
-        cycles = math.ceil(max(self.finish, MIN_FINISH) * (trial.validation["cycle"] + 1))
-        return Fitted([fine_tune(self, job, channel, max(cycles, 2), 1)], trial.validation)
+        # Any finish counts one cycle past the best. The second is for the events that are new.
+        cycles = math.ceil(max(self.finish, MIN_FINISH) * (trial.validation["cycle"] + 2))
+        return Fitted([fine_tune(self, job, channel, cycles, 1)], trial.validation)
 
     def training_data(self, job: Job, rng: np.random.Generator) -> TrainingData:
         """Holds users out of the job's log, unless the job has its own validation cases.

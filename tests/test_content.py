@@ -203,6 +203,14 @@ class TestUpdates:
         assert "K001" in model.similar("K999", k=5).items
         assert ms.update(model, catalog=self.TODAY) is model
 
+    def test_an_index_is_made_again_only_if_it_was_approximate(self, erased, products, caplog):
+        exact = SMALL.fit(erased[0], catalog=products)
+        for model, kind in (exact, "exact"), (exact.with_index("clustered"), "clustered"):
+            caplog.clear()
+            with caplog.at_level("INFO", "matchstage"):
+                index = ms.update(model, catalog=self.TODAY).retriever.channels[0].index
+            assert (index.kind, len(index), "Index:" in caplog.text) == (kind, 721, kind != "exact")
+
     def test_a_new_item_that_sells_is_new_no_longer(self, blended, erased):
         sold = erased[1].filter(product="K005")
         model = ms.update(blended, sold, catalog=self.TODAY)

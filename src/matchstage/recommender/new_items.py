@@ -21,13 +21,19 @@ def with_catalog[R](model: R, catalog: Catalog) -> R:
     old: Any = model
     retriever = old.retriever.with_items(len(catalog.ids.logged), len(catalog))
     channels = [embedded(channel, catalog) for channel in retriever.channels]
-    if changed := [channel for channel in channels if channel not in retriever.channels]:
+    pairs = zip(retriever.channels, channels, strict=True)
+    retriever = replace(retriever, channels=channels)
+    if due := [new for was, new in pairs if new is not was and not _stays_exact(was, new)]:
         index = old.record.index, old.record.recall, old.drops(None)
-        retriever = replace(retriever, channels=channels)
-        retriever = reindexed(retriever, old.histories, *index, notes.info, only=changed)
+        retriever = reindexed(retriever, old.histories, *index, notes.info, only=due)
     note_new_items(old.catalog, catalog, channels)
     fresh: R = replace(old, catalog=catalog, retriever=retriever)
     return fresh
+
+
+def _stays_exact(was: Channel, new: Channel) -> bool:
+    """Trying an approximate index again takes far longer than the rest of the update."""
+    return type(was.index) is ExactIndex and len(new.index) < 2 * len(was.index)
 
 
 def embedded(channel: Channel, catalog: Catalog) -> Channel:

@@ -11,7 +11,6 @@ import pytest
 import torch
 
 import matchstage as ms
-from matchstage.data.histories import Histories
 from matchstage.evaluation.holdout import hold_out, suited_holdout
 from matchstage.models import budget
 from matchstage.models.auto import combiner, members
@@ -122,7 +121,7 @@ def test_a_channel_that_adds_nothing_is_dropped(log, monkeypatch, caplog):
 
 
 @pytest.mark.slow
-def test_a_network_is_kept_where_tables_cannot_do_its_work(monkeypatch):
+def test_a_network_is_kept_where_tables_cannot_do_its_work():
     """The third item depends on the first two together, and on neither alone."""
     rng = np.random.default_rng(0)
 
@@ -132,30 +131,13 @@ def test_a_network_is_kept_where_tables_cannot_do_its_work(monkeypatch):
         return log_of(rows, ordered=True)
 
     train, test = sessions(3_000), ms.splits.by_last_item(sessions(200))
-    logs, learn = [], ms.GRU4Rec.learn
-    monkeypatch.setattr(ms.GRU4Rec, "learn", lambda m, job: logs.append(job.log) or learn(m, job))
     full, tables = ms.Auto().fit(train), TABLES.fit(train)
-    assert [len(log) < len(train) for log in logs] == [True], "it starts only once"
     first = [
         ms.evaluate(model, test.histories, test.targets, k=1).metrics["hit_rate@1"].mean
         for model in (full, tables)
     ]
     assert "gru4rec" in full.record.channels
     assert first[0] > 0.8 > 0.4 > first[1]
-
-
-def test_a_finished_network_knows_the_items_that_its_trial_lacked():
-    rows = {at: [f"a{at % 8}", f"b{at % 8}"] for at in range(900)}
-    late = {900 + at: ["late", "later"] for at in range(100)}
-    model, logs = ms.GRU4Rec(dimension=16), [log_of(r, ordered=True) for r in (rows, rows | late)]
-    trial = model.for_trial().learn(Job(logs[0], drop_seen=False))
-    earlier = logs[0].items.rows(logs[1].items.tolist())
-    retriever = model.finished(Job(logs[1], drop_seen=False), trial, earlier).retriever(logs[1])
-    asked = Histories.of_table(logs[1].items.rows(["a3", "late"])[:, None])
-    assert logs[1].items.take(retriever.top_k(asked, 1, drop_seen=True).rows[:, 0]) == [
-        "b3",
-        "later",
-    ]
 
 
 def test_the_split_follows_the_log(log):

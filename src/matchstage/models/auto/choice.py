@@ -29,16 +29,12 @@ class Member:
     """A model that has been fitted on the training part, and tested alone."""
 
     model: Model
-    fitted: Fitted
+    channel: Channel
     ndcg: float
     seconds: float
     testing_seconds: float
     stays: bool = False
     """True if it is kept whatever it adds."""
-
-    @property
-    def channel(self) -> Channel:
-        return self.fitted.channels[0]
 
 
 class Choice(NamedTuple):

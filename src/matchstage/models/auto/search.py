@@ -5,7 +5,6 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
-from typing import cast
 
 from matchstage.data.interactions import Interactions
 from matchstage.errors import InputError
@@ -33,8 +32,6 @@ BLENDING_BY_TESTING = 15
 """Blending takes about this many times as long as testing the channels one by one."""
 NETWORK_START_SECONDS, NETWORK_SECONDS_AN_EVENT = 3.0, 5e-6
 """A network learns nothing in less time than this."""
-CONTINUED_SHARE = 0.85
-"""A session network goes on from its trial, if that had this share of the events."""
 
 
 type Refit = Callable[[Model, Job], Fitted]
@@ -47,7 +44,7 @@ def search(job: Job, split: Kind | None, wanted: Wanted, refit: Refit | None) ->
     if holdout is None:
         return _unvalidated(models, wanted, job, refit, "Too few users to choose on")
     job.note(f"{_shape(log)} Choosing on {holdout.description}: {len(holdout.kept):,} cases.")
-    tried = _try_each(models, wanted, holdout, job, _is_whole(holdout, job, refit))
+    tried = _try_each(models, wanted, holdout, job)
     if not any(member.ndcg for member in tried):
         return _unvalidated(models, wanted, job, refit, "No model finds any of those targets")
     return _chosen_and_refitted(tried, wanted, holdout, job, refit)
@@ -56,7 +53,7 @@ def search(job: Job, split: Kind | None, wanted: Wanted, refit: Refit | None) ->
 def _chosen_and_refitted(
     tried: list[Member], wanted: Wanted, holdout: Holdout, job: Job, refit: Refit | None
 ) -> Fitted:
-    log, is_whole = job.log, _is_whole(holdout, job, refit)
+    log, is_whole = job.log, holdout.train is job.log and refit is None
     deadline = job.deadline.earlier(0 if is_whole else _refit_seconds(tried))
     chosen, blend, ndcg, why_not = choose(tried, holdout, job, deadline)
     names = [member.model.name for member in chosen]
@@ -69,7 +66,7 @@ def _chosen_and_refitted(
     channels = [member.channel for member in chosen]
     if not is_whole:
         job.note("Fitting that again on the whole log.")
-        channels = _refit(chosen, wanted, holdout.train, job, refit)
+        channels = _refit(chosen, wanted, job, refit or _learn)
         if len(channels) < len(chosen):
             rest = [member for member in tried if member is not chosen[len(channels)]]
             return _chosen_and_refitted(rest, wanted, holdout, job, refit)
@@ -77,11 +74,6 @@ def _chosen_and_refitted(
     validation |= {f"{member.model.name} {METRIC}": member.ndcg for member in tried}
     used = {member.model.name: member.model.model_dump(mode="json") for member in chosen}
     return Fitted(channels, validation, blend and blend.refreshed(log), used)
-
-
-def _is_whole(holdout: Holdout, job: Job, refit: Refit | None) -> bool:
-    """Returns whether the first fits have the whole log, so that they are the last ones too."""
-    return holdout.train is job.log and refit is None
 
 
 def _learn(model: Model, job: Job) -> Fitted:
@@ -150,9 +142,7 @@ def _refit_seconds(tried: list[Member]) -> float:
     return sum(m.seconds * (1 if m.model.trains else REFIT_GROWTH) for m in tried)
 
 
-def _try_each(
-    models: list[Model], wanted: Wanted, holdout: Holdout, job: Job, is_whole: bool
-) -> list[Member]:
+def _try_each(models: list[Model], wanted: Wanted, holdout: Holdout, job: Job) -> list[Member]:
     tried: list[Member] = []
     cases = holdout.cases(job.drop_seen).spread(TESTED_CASES)
     catalog = job.catalog.over(holdout.items) if job.catalog and wanted.has_content(job) else None
@@ -173,21 +163,18 @@ def _try_each(
                 deadline.require(least, "It")
             elif tried and not model.trains:
                 deadline.require(0, "It")
-            is_trial = isinstance(model, Neural) and not is_whole
-            fitted = (cast(Neural, model).for_trial() if is_trial else model).learn(part)
+            fitted = model.learn(part)
             seconds = time.monotonic() - started
             ndcg = fitted.ndcg(holdout.train, cases, job.drop_seen)
             took = seconds, time.monotonic() - started - seconds
-            settled = model.settled(part, fitted)
-            tried.append(Member(settled, fitted, ndcg, *took, stays=wanted.keeps(model)))
+            settled, channel = model.settled(part, fitted), fitted.channels[0]
+            tried.append(Member(settled, channel, ndcg, *took, stays=wanted.keeps(model)))
             job.note(f"  {model.name}: NDCG@{metrics.CUTOFF} {ndcg:.4f} alone ({seconds:.1f} s)")
     names = [model.name for model in models]
     return sorted(tried, key=lambda member: names.index(member.model.name))
 
 
-def _refit(
-    chosen: list[Member], wanted: Wanted, train: Interactions, job: Job, refit: Refit | None
-) -> list[Channel]:
+def _refit(chosen: list[Member], wanted: Wanted, job: Job, learn: Refit) -> list[Channel]:
     """Stops at a model that is refused, as one is if the whole log needs too much memory."""
     channels: list[Channel] = []
     for at, member in enumerate(chosen):
@@ -195,18 +182,7 @@ def _refit(
         if member.model.trains:
             deadline = job.deadline.share(member.seconds / sum(m.seconds for m in chosen[at:]))
         with _left_out_if_refused(member.model, wanted, job):
-            part = replace(job, deadline=deadline, quiet=True)
-            fitted = refit(member.model, part) if refit else _learn_again(member, train, part)
-            channels += fitted.channels
+            channels += learn(member.model, replace(job, deadline=deadline, quiet=True)).channels
         if len(channels) == at:
             break
     return channels
-
-
-def _learn_again(member: Member, train: Interactions, job: Job) -> Fitted:
-    """An autoencoder starts afresh: on a sparse log, a start from all users is worth 2% or more."""
-    model, log = member.model, job.log
-    goes_on = model.sequential and len(train) >= CONTINUED_SHARE * len(log)
-    if goes_on and isinstance(model, Neural) and "cycle" in member.fitted.validation:
-        return model.finished(job, member.fitted, train.items.rows(log.items.tolist()))
-    return model.learn(job)

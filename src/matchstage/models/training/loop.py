@@ -23,7 +23,7 @@ from matchstage.models.training.device_index import searched_on
 from matchstage.models.training.hardware import Hardware, explaining_out_of_memory
 from matchstage.models.training.process_group import SINGLE_PROCESS, ProcessGroup
 from matchstage.models.training.progress_bar import ProgressBar
-from matchstage.models.training.settings import MIN_FINISH, Parts, TrainingData, TrainingSettings
+from matchstage.models.training.settings import Parts, TrainingData, TrainingSettings
 from matchstage.models.training.trainer import Step, Trainer
 from matchstage.models.training.weights import Named, arrays, load, prefixed
 from matchstage.recommender.channel import FALLBACK, Channel, popular_channel
@@ -34,6 +34,8 @@ MIN_GAIN = 1.003
 OVERFIT_RATIO = 0.98
 """A cycle is overfitting if its validation metric is below this share of the best."""
 UNVALIDATED_CYCLES = 12
+MIN_FINISH = 0.1
+"""Held-out users need some cycles to count as much as the others."""
 EXPORT_SECONDS = 0.5
 DIVERGED_RATIO = 10
 """Training has diverged at this multiple of the first loss, which is about that of guessing."""
@@ -104,7 +106,8 @@ def train(
             progress.finish_cycles = math.ceil(min(share * cycles, affordable))
         run.deadline, count = end, progress.finish_cycles
         for cycle in range(progress.finish_done, count):
-            run.finish_cycle(everything, cycle, count)
+            rate_scales = 1 - cycle / count, 1 - (cycle + 1) / count
+            run.cycle(f"Finish {cycle + 1} of {count}", everything, *rate_scales)
             progress.finish_done += 1
             run.save_checkpoint()
         if count:
@@ -112,10 +115,8 @@ def train(
         return Fitted([_export(run.trainer, everything, items)], progress.validation)
 
 
-def fine_tune(
-    settings: TrainingSettings, job: Job, channel: Channel, cycles: int, rate_scale: float
-) -> Channel:
-    """Trains a fitted channel on the whole log, while the rates fall from this scale to zero."""
+def fine_tune(settings: TrainingSettings, job: Job, channel: Channel) -> Channel:
+    """Trains a fitted channel for one cycle on the whole log, while the rates fall to zero."""
     items = len(job.log.items)
     rng, histories = np.random.default_rng(job.seed), settings.histories(job.log)
     # The weights are about to be overwritten, so the cheaper initialisation will do.
@@ -124,10 +125,7 @@ def fine_tune(
         trainer = settings.trainer(histories, items, hardware, rng)
         trainer.resume(histories, settings.cycles)
         trainer.restore(channel)
-        run = Run(settings, trainer, job, rng)
-        run.deadline = job.deadline.earlier(EXPORT_SECONDS)
-        for cycle in range(cycles):
-            run.finish_cycle([histories], cycle, cycles, rate_scale)
+        Run(settings, trainer, job, rng).cycle("Update", [histories], settings.update_rate_scale, 0)
         return _export(trainer, [histories], items)
 
 
@@ -244,11 +242,6 @@ class Run:
                 f"Training diverged in {label.lower()}: the loss went from {self._first_loss:.3g} "
                 f"to {float(losses[-1]):.3g}. Lower learning_rate or whichever rate was raised."
             )
-
-    def finish_cycle(self, histories: Parts, done: int, count: int, rate_scale: float = 1) -> None:
-        """Trains the next of `count` cycles, over which the rates fall to zero."""
-        scales = (rate_scale * (1 - part / count) for part in (done, done + 1))
-        self.cycle(f"Finish {done + 1} of {count}", histories, *scales)
 
     def _steps(self, label: str, parts: Parts) -> Iterator[tuple[Step, float]]:
         """Yields a cycle's steps, each with its share of the cycle."""

@@ -1,9 +1,8 @@
 """The base class of models that train a network. This module imports torch only to train."""
 
-import math
 from abc import abstractmethod
 from importlib.util import find_spec
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 
@@ -13,7 +12,7 @@ from matchstage.errors import InputError
 from matchstage.evaluation.cases import Cases
 from matchstage.models.base import Fitted, Job
 from matchstage.models.folding import carry_over
-from matchstage.models.training.settings import MIN_FINISH, TrainingData, TrainingSettings
+from matchstage.models.training.settings import TrainingData, TrainingSettings
 from matchstage.recommender.channel import Channel
 
 HELD_OUT_SHARE = 0.1
@@ -52,20 +51,7 @@ class Neural(TrainingSettings):
             return channel
         from matchstage.models.training.loop import fine_tune
 
-        return fine_tune(self, job, channel, 1, self.update_rate_scale)
-
-    def for_trial(self) -> Self:
-        """Returns settings that stop sooner, for a fit that only shows what the model can add."""
-        return self.model_copy(update={"patience": 1, "finish": MIN_FINISH})
-
-    def finished(self, job: Job, trial: Fitted, earlier: Ints) -> Fitted:
-        """Goes on from a trial on most of the log. `earlier` is each item's row there, or -1."""
-        from matchstage.models.training.loop import fine_tune
-
-        channel = carry_over(trial.channels[0], earlier, job.log)
-        # Any finish counts one cycle past the best. The second is for the events that are new.
-        cycles = math.ceil(max(self.finish, MIN_FINISH) * (trial.validation["cycle"] + 2))
-        return Fitted([fine_tune(self, job, channel, cycles, 1)], trial.validation)
+        return fine_tune(self, job, channel)
 
     def training_data(self, job: Job, rng: np.random.Generator) -> TrainingData:
         """Holds users out of the job's log, unless the job has its own validation cases.

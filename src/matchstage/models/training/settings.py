@@ -19,8 +19,6 @@ if TYPE_CHECKING:
 Share = Annotated[float, Field(ge=0, lt=1)]
 Negatives = Annotated[int, Field(ge=0, le=2**20)]
 Finish = Annotated[float, Field(ge=0, le=100)]
-MIN_FINISH = 0.1
-"""Held-out users need some cycles to count as much as the others."""
 type Parts = Sequence[Histories]
 """The users to train on. A cluster's worker has several parts, and reads one at a time."""
 

@@ -54,8 +54,8 @@ def candidates(
     if everyone == (histories is not None):
         raise InputError("Say whose candidates, with one of --all and --histories.")
     check_period(reading, histories, targets)
-    folder = output if cluster and isinstance(output, Path) else None
-    if cluster and (folder is None or folder.suffix.lower() in lists.TEXT_FORMATS):
+    folder = lists.as_folder(output)
+    if cluster and folder is None:
         raise InputError("--cluster takes -o FOLDER for Parquet files.")
     if output and not cluster:
         check_output(output, model, histories, targets, *files_in(options))

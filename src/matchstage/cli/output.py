@@ -57,6 +57,11 @@ def check_format(path: Path | Table) -> None:
         )
 
 
+def as_folder(path: Path | Table | None) -> Path | None:
+    """Returns the output if a cluster can write it as a folder of Parquet files, or else None."""
+    return path if isinstance(path, Path) and path.suffix.lower() not in TEXT_FORMATS else None
+
+
 def write(tables: Iterable[pl.DataFrame], path: Path | Table | None) -> None:
     """Writes the tables as one, to `path` or else to standard output."""
     if path is None and sys.stdout.isatty():

@@ -80,8 +80,8 @@ def recommend(
         )
     if (events or times) and items is None:
         raise InputError("--events and --times describe --items. Give those too.")
-    folder = output if cluster and isinstance(output, Path) else None
-    if cluster and (single or folder is None or folder.suffix.lower() in lists.TEXT_FORMATS):
+    folder = lists.as_folder(output)
+    if cluster and (single or folder is None):
         raise InputError("--cluster takes --histories or --all, and -o FOLDER for Parquet files.")
     with limited_to(threads):
         file = None if cluster else output

@@ -66,10 +66,9 @@ def exclusions_of(exclude: Any, catalog: Catalog) -> Exclusions:
     """
     if isinstance(exclude, Exclusions):
         return exclude
-    choices, exclude = (
-        catalog.choices,
-        exclude.table() if isinstance(exclude, Interactions) else exclude,
-    )
+    if isinstance(exclude, Interactions):
+        exclude = exclude.table()
+    choices = catalog.choices
     column_names = ({"user", "item"}, {choices.user, choices.item})
     if not isinstance(exclude, Mapping) or any(names <= exclude.keys() for names in column_names):
         table = open_table(exclude, catalog)

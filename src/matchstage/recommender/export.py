@@ -26,7 +26,8 @@ notes = logging.getLogger(__name__)
 
 def write(folder: Path, catalog: Catalog, retriever: Retriever, record: Record) -> list[str]:
     """Writes the files, and returns their names."""
-    ids, (about, files) = catalog.ids.tolist(), _channels(retriever, catalog.ids.tolist())
+    ids = catalog.ids.tolist()
+    about, files = _channels(retriever, ids)
     if broken := [row for row, id_ in enumerate(ids) if len(id_.splitlines()) > 1]:
         notes.warning(f"{len(broken):,} ids hold a line break, and are written as JSON strings.")
         for row in broken:
